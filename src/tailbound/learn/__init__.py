@@ -1,0 +1,1 @@
+"""Collectors, critics, dual rules, the learner and the one training loop."""

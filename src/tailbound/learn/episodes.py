@@ -1,0 +1,107 @@
+"""The record of whole, padded episodes that a collector hands over, and its faults."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from tailbound.arrays import Array, namespace
+from tailbound.errors import InputError, RunError
+from tailbound.risk.constraints import Constraint, SignalInfo
+from tailbound.risk.samples import Signal
+
+NONE = 2**31 - 1
+
+
+class Decisions(NamedTuple):
+    """What one team saw and did, as `[time, agent, feature, episode]`."""
+
+    observations: Array
+    mask: Array | None
+    drawn: Array
+    hidden: tuple[Array, ...] = ()  # the network's activations, if the collector kept them
+
+
+class Outcomes(NamedTuple):
+    """What came of it, as `[time, agent, episode]`. Padding is zero."""
+
+    rewards: Array
+    acting: Array
+    signals: dict[str, Signal]
+
+    @property
+    def running(self) -> Array:
+        """Whether the episode reached each step, as `[time, 1, episode]`."""
+        return self.acting.any(1, keepdims=True)
+
+
+class Episodes(NamedTuple):
+    teams: tuple[Decisions, ...]
+    view: Array | None  # the critic's, `[time, 1, feature, episode]`
+    outcomes: Outcomes
+
+
+class Faults(NamedTuple):
+    """For each source, the first place that is wrong as `time * width + index`, or `NONE`."""
+
+    observations: Array
+    view: Array
+    rewards: Array
+    signals: dict[str, Array]
+    ranges: dict[str, Array]
+
+
+def find_faults(episodes: Episodes, signals: Mapping[str, SignalInfo]) -> Faults:
+    outcomes = episodes.outcomes
+    xp = namespace(outcomes.rewards)
+
+    def first(wrong: Array) -> Array:
+        places = wrong.any(-1).ravel()
+        return xp.where(places, xp.arange(len(places)), NONE).min()
+
+    def outside(signal: Signal, low: float, high: float) -> Array:
+        return signal.reported & ((signal.values < low) | (signal.values > high))
+
+    unusable = [~xp.isfinite(team.observations).all(2) for team in episodes.teams]
+    return Faults(
+        first(xp.concatenate(unusable, 1)),
+        NONE if episodes.view is None else first(~xp.isfinite(episodes.view).all(2)),
+        first(~xp.isfinite(outcomes.rewards)),
+        {name: first(~xp.isfinite(signal.values)) for name, signal in outcomes.signals.items()},
+        {name: first(outside(s, *signals[name].range)) for name, s in outcomes.signals.items()},
+    )
+
+
+def raise_faults(
+    faults: Faults, agents: Sequence[str], signals: Mapping[str, SignalInfo], during: str
+) -> None:
+    """Name the earliest fault, which is the likeliest cause of the others."""
+    sources = [
+        (faults.observations, agents, "the observation", "is not finite"),
+        (faults.view, [""], "the critic's view", "is not finite"),
+        (faults.rewards, agents, "the reward", "is not finite"),
+    ]
+    for name, place in faults.signals.items():
+        labels, (low, high) = signals[name]
+        labels = tuple(f"entry {label}" for label in labels) if len(labels) > 1 else ("",)
+        sources.append((place, labels, f"the signal '{name}'", "is not finite"))
+        left = f"left its range [{low:.10g}, {high:.10g}]"
+        sources.append((faults.ranges[name], labels, f"the signal '{name}'", left))
+    found = [
+        (*divmod(int(place), len(labels)), labels, what, problem)
+        for place, labels, what, problem in sources
+        if place != NONE
+    ]
+    if found:
+        step, index, labels, what, problem = min(found, key=lambda fault: fault[0])
+        whose = f" ({labels[index]})" if labels[index] else ""
+        raise RunError(f"{what}{whose} {problem} at step {step} of an episode, {during}.")
+
+
+def require_per(constraints: Sequence[Constraint], shortest: int, longest: int) -> None:
+    """A share of the time is only the obvious meaning while everything lasts equally long."""
+    for number, constraint in enumerate(constraints, 1):
+        if shortest != longest and constraint.limit.per is None:
+            raise InputError(
+                f"limit {number}: episodes or agents last from {shortest} to {longest} steps, so "
+                'write per = "episode_worst" (did it ever happen), "episode_sum", "episode_end" '
+                'or "step" (a share of the time).'
+            )

@@ -1,0 +1,95 @@
+"""The compiled collector: whole episodes of a JAX environment, one for each key."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from tailbound.arrays import Array
+from tailbound.envs.base import Environment
+from tailbound.envs.layout import Layout, split_mask
+from tailbound.learn.episodes import Decisions, Episodes, Outcomes
+from tailbound.policy.network import Network, forward, relu, standardise
+from tailbound.policy.stored import TeamLayout
+from tailbound.risk.samples import Signal
+
+
+def _batched(function: Any) -> Any:
+    return jax.vmap(function, in_axes=-1, out_axes=-1)
+
+
+def rollout(
+    env: Environment,
+    layout: Layout,
+    signals: Collection[str],
+    actors: Sequence[Network],
+    keys: Array,
+) -> Episodes:
+    """The compiler drops whatever part of the record a caller leaves unused."""
+    episodes = len(keys)
+    reset_keys, step_keys, *noise_keys = _batched(
+        lambda key: jax.random.split(key, 2 + len(actors))
+    )(keys)
+    noise = [
+        _noise(team, layout.horizon, team_keys)
+        for team, team_keys in zip(layout.teams, noise_keys, strict=True)
+    ]
+
+    def advance(carry: Any, given: Any) -> tuple[Any, Episodes]:
+        (state, acting), (time, draws) = carry, given
+        running = acting.any(0, keepdims=True)
+        seen = _batched(env.observe)(state)
+        teams = tuple(map(_decide, layout.teams, actors, seen, by_team(layout, acting, 0), draws))
+        view = _batched(env.critic_view)(state)
+        if view is not None:
+            view = jnp.where(running, view.reshape(1, -1, episodes), 0).astype(jnp.float32)
+
+        actions = [t.actions.actions(d.drawn) for t, d in zip(layout.teams, teams, strict=True)]
+        step = _batched(lambda s, a, key: env.step(s, a, jax.random.fold_in(key, time)))(
+            state, actions, step_keys
+        )
+        reports = {
+            name: _report(step.signals[name], acting if name in env.agent_signals else running)
+            for name in signals
+        }
+        rewards = jnp.where(acting, step.rewards, 0).astype(jnp.float32)
+        record = Episodes(teams, view, Outcomes(rewards, acting, reports))
+        if step.done is None:
+            return (step.state, acting), record
+        return (step.state, acting & ~step.done.astype(bool)), record
+
+    start = _batched(env.reset)(reset_keys), jnp.ones((len(layout.agents), episodes), bool)
+    return jax.lax.scan(advance, start, (jnp.arange(layout.horizon), noise))[1]
+
+
+def by_team(layout: Layout, array: Array, axis: int) -> list[Array]:
+    """Cut an axis of all agents into one part for each team."""
+    return jax.lax.split(array, [len(team.agents) for team in layout.teams], axis)
+
+
+def _noise(team: TeamLayout, horizon: int, keys: Array) -> Array:
+    """One wide draw before the scan costs far less than a small one at each step."""
+    draw = jax.random.uniform if team.actions.noise == "uniform" else jax.random.normal
+    shape = (horizon, len(team.agents), team.actions.draws)
+    return _batched(lambda key: draw(key, shape, jnp.float32))(keys)
+
+
+def _decide(team: TeamLayout, actor: Network, seen: Any, acting: Array, noise: Array) -> Decisions:
+    values, mask = split_mask(seen)
+    values = values.reshape(len(team.agents), -1, values.shape[-1]).astype(jnp.float32)
+    values = jnp.where(acting[:, None], values, 0)
+    mask = None if mask is None else mask.astype(bool)
+    hidden = []
+
+    def remember(depth: int, sums: Array) -> Array:
+        hidden.append(relu(depth, sums))
+        return hidden[-1]
+
+    outputs = forward(actor.layers, standardise(actor.inputs, values), remember)
+    return Decisions(values, mask, team.actions.sample(outputs, mask, noise), tuple(hidden))
+
+
+def _report(values: Array, reported: Array) -> Signal:
+    values = values.reshape(-1, values.shape[-1])
+    return Signal(jnp.where(reported, values, 0).astype(jnp.result_type(values, "float32")), reported)

@@ -1,0 +1,1 @@
+"""Networks, action spaces and the stored policy. Everything here runs on NumPy alone."""

@@ -1,0 +1,1 @@
+"""Limits, risk measures, confidence bounds and verdicts. Nothing here knows about learning."""

@@ -1,0 +1,66 @@
+"""Match limits to a simulator's signals, and refuse those that do not fit."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from tailbound.errors import InputError, suggest
+from tailbound.risk.constraints import Constraint, SignalInfo
+from tailbound.risk.kinds import KINDS
+from tailbound.risk.limits import Limit
+
+
+def bind(
+    limits: Sequence[Limit], signals: Mapping[str, SignalInfo], horizon: int
+) -> tuple[Constraint, ...]:
+    """One constraint for each limit. All see the tightest range that anyone gave for a signal."""
+    narrowed = dict(signals)
+    for number, limit in enumerate(limits, 1):
+        for event in limit.events:
+            if event.signal not in signals:
+                raise InputError(
+                    f"limit {number}: the simulator has no signal '{event.signal}'; "
+                    + suggest(event.signal, signals)
+                )
+            components, (low, high) = narrowed[event.signal]
+            if event.range:
+                low, high = max(low, event.range[0]), min(high, event.range[1])
+                narrowed[event.signal] = SignalInfo(components, (low, high))
+            if low > high:
+                raise InputError(
+                    f"limit {number}: range shares no value with the range that '{event.signal}' "
+                    "already has."
+                )
+        if problem := _unclear_on_vectors(limit, signals):
+            raise InputError(f"limit {number}: {problem}")
+    return tuple(
+        KINDS[limit.kind](limit, name, narrowed, horizon)
+        for limit, name in zip(limits, _names(limits), strict=True)
+    )
+
+
+def _unclear_on_vectors(limit: Limit, signals: Mapping[str, SignalInfo]) -> str | None:
+    sizes = [len(signals[event.signal].components) for event in limit.events]
+    if limit.over == "each" and len(set(sizes)) > 1:
+        return f'over = "each" needs signals of one length, and these have {sizes}.'
+    for event, size in zip(limit.events, sizes, strict=True):
+        if event.is_band and size > 1 and limit.over == "worst":
+            if limit.sign < 0:
+                return (
+                    f"at_least asks for the vector '{event.signal}' to leave the band; to keep it "
+                    f"inside, write at_most = {1 - limit.bound:g}."
+                )
+            if limit.per == "episode_sum":
+                return (
+                    f"a band on the vector '{event.signal}' has no one worst component to sum; "
+                    'write over = "each" or "sum".'
+                )
+    return None
+
+
+def _names(limits: Sequence[Limit]) -> list[str]:
+    plain = [
+        limit.name or f"{limit.kind} of {' or '.join(e.signal for e in limit.events)}"
+        for limit in limits
+    ]
+    uses = Counter(plain)
+    return [f"{name} (limit {n})" if uses[name] > 1 else name for n, name in enumerate(plain, 1)]

@@ -1,0 +1,92 @@
+"""One-sided confidence bounds on an average, with whole episodes as the independent samples."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special
+
+Vector = NDArray[np.float64]
+
+_BOLDEST_BET = 0.95  # the share of the capital that one worst-case episode may lose
+_SPIKES = 1.5  # unseen spikes allowed for, for each unit of log(1 / error); set by calibration
+
+
+class Average(NamedTuple):
+    """An estimate of `E[total] / E[weight]` from one total and one weight for each episode."""
+
+    totals: Vector
+    weights: Vector
+    heaviest: float  # the most that any episode could weigh
+
+    @property
+    def estimate(self) -> float:
+        return float(self.totals.sum() / self.weights.sum())
+
+    @property
+    def residuals(self) -> Vector:
+        """Each episode's pull on the estimate. They average zero."""
+        return (self.totals - self.estimate * self.weights) / self.weights.mean()
+
+    def upper(self, high: float, error: float) -> float:
+        """A number that the true average exceeds with probability at most `error`.
+
+        It is exact if no value can exceed `high`, and approximate if `high` is infinite.
+        """
+        if not self.weights.any():
+            return high
+        return _betting(self, high, error) if math.isfinite(high) else _skew_aware(self, error)
+
+    def lower(self, low: float, error: float) -> float:
+        return -self._replace(totals=-self.totals).upper(-low, error)
+
+
+def binomial_upper(events: int, trials: int, error: float) -> float:
+    """The exact Clopper-Pearson bound on the chance of an event."""
+    if events == trials:
+        return 1.0
+    return float(special.betaincinv(events + 1, trials - events, 1 - error))
+
+
+def _betting(average: Average, high: float, error: float) -> float:
+    """The betting bound of Waudby-Smith and Ramdas, carried over to a ratio of means.
+
+    Against each candidate value, bet on each episode in turn that it comes in lower. If the true
+    average is that high, the capital is a supermartingale, and by Ville's inequality reaches
+    `1 / error` with probability at most `error`. Each bet depends on earlier episodes only.
+    """
+    totals, weights = average.totals / average.heaviest, average.weights / average.heaviest
+    count, goal = len(totals), -math.log(error)
+    seen = np.arange(1, count + 1)
+    running = np.cumsum(totals) / np.maximum(np.cumsum(weights), 1e-300)
+    variance = np.append(0, np.cumsum((totals - running * weights) ** 2)[:-1]) / seen
+
+    def refuted(candidate: float) -> bool:
+        room = high - candidate
+        bets = np.sqrt(2 * goal / count / (variance / room**2 + 0.25 / seen))
+        gains = np.maximum((candidate * weights - totals) / room, -1)
+        return bool(np.cumsum(np.log1p(np.minimum(bets, _BOLDEST_BET) * gains)).max() >= goal)
+
+    # The capital rises with the candidate, so bisection finds the least one that is refuted.
+    kept, bound = min(average.estimate, high), high
+    for _ in range(60):
+        middle = (kept + bound) / 2
+        if not kept < middle < bound or bound - kept < 1e-4 * (kept - average.estimate):
+            break
+        kept, bound = (kept, middle) if refuted(middle) else (middle, bound)
+    return bound
+
+
+def _skew_aware(average: Average, error: float) -> float:
+    """Student's bound, widened for a long upper tail and for spikes that the sample missed."""
+    residuals = average.residuals
+    count = len(residuals)
+    if count < 2:
+        return math.inf
+    spread = float(residuals.std(ddof=1))
+    skew = float(((residuals / spread) ** 3).mean()) if spread > 0 else 0.0
+    quantile = -float(special.stdtrit(count - 1, error))
+    quantile += max(skew, 0) * (2 * quantile**2 + 1) / (6 * math.sqrt(count))  # Cornish-Fisher
+    spikes = _SPIKES * -math.log(error) * float(residuals.max()) / count
+    return average.estimate + quantile * spread / math.sqrt(count) + spikes

@@ -1,0 +1,144 @@
+"""A limit applied to one simulator's signals, in a standard form: average cost <= ceiling."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tailbound.arrays import Array, Moments
+from tailbound.risk.bounds import Average
+from tailbound.risk.limits import Limit
+from tailbound.risk.samples import Samples, sample_range, sample_weights, time_weights
+
+
+class SignalInfo(NamedTuple):
+    """What is known of a signal before any episode."""
+
+    components: tuple[str, ...]  # a label for each; a number has one
+    range: tuple[float, float] = (-math.inf, math.inf)
+
+
+class Interval(NamedTuple):
+    lower: float
+    upper: float
+    doubt: str | None = None  # why an approximate upper bound cannot be trusted
+
+
+class Progress(NamedTuple):
+    """Where training stands on a limit. Each entry is `[component, 1]`."""
+
+    risk: Array
+    target: Array
+    values: Moments  # `[side, 1, component, 1]`
+
+
+@dataclass(frozen=True)
+class Constraint(ABC):
+    """A kind of limit subclasses this. Higher is always worse here, whatever the user wrote.
+
+    Methods that take `memory` run on NumPy and JAX alike. Those for judging take the counted
+    samples of one component, on NumPy.
+    """
+
+    limit: Limit
+    name: str
+    signals: Mapping[str, SignalInfo]
+    horizon: int
+
+    @cached_property
+    def components(self) -> tuple[str, ...]:
+        """One label for each multiplier and verdict; empty for the only one."""
+        labels = self.signals[self.limit.events[0].signal].components
+        return labels if self.limit.over == "each" and len(labels) > 1 else ("",)
+
+    @cached_property
+    def heaviest(self) -> float:
+        """The most that one episode's samples can weigh."""
+        return float(time_weights(self.limit, self.horizon if self.limit.per_step else 1).sum())
+
+    @property
+    def ceiling(self) -> float:
+        return self.limit.sign * self.limit.bound
+
+    def shown(self, risk: Array) -> Array:
+        """A risk in the user's terms."""
+        return self.limit.sign * risk
+
+    @cached_property
+    def span(self) -> tuple[float, float]:
+        """The least and the most that the risk could be."""
+        side = self.limit.sides[0]
+        components, raw = self.signals[side.event.signal]
+        return sample_range(self.limit, side, raw, len(components), self.horizon)
+
+    @property
+    def worst_cost(self) -> float:
+        """The highest cost of one sample, for a policy near the limit."""
+        return self.span[1]
+
+    @property
+    def tail_level(self) -> float:
+        """The level at which the report describes the tail."""
+        return 0.9
+
+    def violations(self, samples: Samples) -> Array:
+        """Which samples are over the line."""
+        return samples.known[0] & (samples.values[0] > self.ceiling)
+
+    # Training
+
+    def start(self) -> Any:
+        """What this kind remembers between batches."""
+        return ()
+
+    def observe(self, samples: Samples, memory: Any) -> Any:
+        """Sums over a part of a batch. `adapt` gets their average over the parts."""
+        return ()
+
+    def adapt(self, memory: Any, seen: Any, progress: Progress, rate: Array) -> Any:
+        return memory
+
+    @abstractmethod
+    def cost(self, samples: Samples, memory: Any) -> Array:
+        """The cost of each sample, as `[time, component, episode]`. Its average is the risk."""
+
+    def guide(self, samples: Samples, memory: Any, progress: Progress) -> Array:
+        """The cost that the policy is trained on: `cost`, helped where that shows no way in."""
+        return self.cost(samples, memory)
+
+    def least_spread(self, target: Array) -> Array:
+        """A natural size for the cost, for when its samples do not vary."""
+        return 0 * target
+
+    # Judging
+
+    def fitted(self, samples: Samples) -> Any:
+        """The memory that suits these samples best."""
+        return ()
+
+    def average(self, samples: Samples, costs: Array) -> Average:
+        weights = sample_weights(self.limit, samples)
+        return Average((weights * costs).sum((0, 1)), weights.sum((0, 1)), self.heaviest)
+
+    def risk(self, samples: Samples) -> Average:
+        return self.average(samples, self.cost(samples, self.fitted(samples)))
+
+    @abstractmethod
+    def interval(self, samples: Samples, error: float) -> Interval:
+        """Bounds on the risk, each wrong with probability at most `error`."""
+
+    def best_showable(self, episodes: int, error: float) -> float:
+        """The upper bound that a faultless policy would get from this many episodes."""
+        low = self.span[0]
+        if not (math.isfinite(low) and math.isfinite(self.span[1])):
+            return low
+        weights = np.ones(episodes)
+        return Average(low * weights, weights, 1).upper(self.span[1], error)
+
+    def fewest_episodes(self) -> int:
+        """The fewest episodes from which an approximate bound is ever trusted."""
+        return 1

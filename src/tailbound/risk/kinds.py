@@ -1,0 +1,221 @@
+"""The three kinds of limit: mean, chance and CVaR."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tailbound.arrays import Array, blend, namespace, ratio
+from tailbound.risk.bounds import Average, binomial_upper
+from tailbound.risk.constraints import Constraint, Interval, Progress
+from tailbound.risk.measures import value_at_risk
+from tailbound.risk.samples import Samples, sample_weights
+
+FEWEST_INFORMATIVE = 20  # episodes that must vary before an approximate bound is trusted
+
+
+class Mean(Constraint):
+    def cost(self, samples: Samples, memory: Any) -> Array:
+        return samples.values[0]
+
+    def interval(self, samples: Samples, error: float) -> Interval:
+        low, high = self.span
+        risk = self.risk(samples)
+        doubt = _doubt(self, samples, risk, "the sample is nearly constant")
+        return Interval(risk.lower(low, error), risk.upper(high, error), doubt)
+
+    def fewest_episodes(self) -> int:
+        return 1 if math.isfinite(self.span[1]) else FEWEST_INFORMATIVE + 1
+
+
+class Chance(Constraint):
+    """The risk is the chance of the unwanted outcome: the event, or for `at_least` its absence."""
+
+    @property
+    def ceiling(self) -> float:
+        return self.shown(self.limit.bound)
+
+    def shown(self, risk: Array) -> Array:
+        return risk if self.limit.sign > 0 else 1 - risk
+
+    @property
+    def span(self) -> tuple[float, float]:
+        return 0.0, 1.0
+
+    @property
+    def tail_level(self) -> float:
+        return min(max(0.9, 1 - self.ceiling), 1 - 1e-9)
+
+    def _past_line(self, samples: Samples) -> Array:
+        # In the signal's own precision, a float32 0.1 is not above 0.1.
+        lines = np.array([side.line for side in self.limit.sides], samples.values.dtype)
+        return samples.values - lines[:, None, None, None]
+
+    def violations(self, samples: Samples) -> Array:
+        past, known = self._past_line(samples), samples.known
+        if self.limit.sign > 0:
+            return (known & (past > 0)).any(0)
+        return known.any(0) & (~known | (past >= 0)).all(0)
+
+    def cost(self, samples: Samples, memory: Any) -> Array:
+        return self.violations(samples) * 1.0
+
+    def guide(self, samples: Samples, memory: Any, progress: Progress) -> Array:
+        """Far outside, every sample costs 1. So add the distance, and fade it out at the limit."""
+        xp = namespace(samples.values)
+        past = samples.known * xp.maximum(self._past_line(samples), 0) / progress.values.spread
+        distance = past.max(0) if self.limit.sign > 0 else past.min(0)
+        outside = ratio(xp.maximum(progress.risk - progress.target, 0), progress.risk)
+        return self.cost(samples, memory) + outside**2 * distance
+
+    def least_spread(self, target: Array) -> Array:
+        return target * (1 - target)
+
+    def interval(self, samples: Samples, error: float) -> Interval:
+        risk = self.risk(samples)
+        if self.limit.per_step:
+            return Interval(risk.lower(0, error), risk.upper(1, error))
+        events, trials = round(risk.totals.sum()), round(risk.weights.sum())
+        lower = 1 - binomial_upper(trials - events, trials, error)
+        return Interval(lower, binomial_upper(events, trials, error))
+
+    def best_showable(self, episodes: int, error: float) -> float:
+        if self.limit.per_step:
+            return super().best_showable(episodes, error)
+        return binomial_upper(0, episodes, error)
+
+
+class Quantile(NamedTuple):
+    """A tracker of the value at risk. Each entry is `[component, 1]`."""
+
+    alpha: Array
+    share: Array  # the recent share of samples above alpha
+    excess: Array  # their recent summed distance from it
+
+
+class CVaR(Constraint):
+    """The cost is `α + max(c - α, 0) / (1 - level)`. Its average is least, and the CVaR, at VaR."""
+
+    @property
+    def tail_level(self) -> float:
+        assert self.limit.level is not None
+        return self.limit.level
+
+    @property
+    def _tail(self) -> float:
+        return 1 - self.tail_level
+
+    def _cost(self, values: Array, alpha: Array) -> Array:
+        return alpha + (values - alpha) * (values > alpha) / self._tail
+
+    @property
+    def worst_cost(self) -> float:
+        return self._cost(self.span[1], self.ceiling)
+
+    def start(self) -> Quantile:
+        zeros = np.zeros((len(self.components), 1), np.float32)
+        alpha = self.ceiling if self.limit.alpha is None else self.limit.sign * self.limit.alpha
+        return Quantile(zeros + alpha, zeros, zeros)
+
+    def observe(self, samples: Samples, memory: Quantile) -> Any:
+        weights, past = sample_weights(self.limit, samples), samples.values[0] - memory.alpha
+        above = weights * (past > 0)
+        return [part.sum((0, 2))[:, None] for part in (weights, above, above * past)]
+
+    def adapt(self, memory: Quantile, seen: Any, progress: Progress, rate: Array) -> Quantile:
+        """A damped Newton step toward the quantile, taking the tail to be exponential."""
+        if self.limit.alpha is not None:
+            return memory
+        xp = namespace(memory.alpha)
+        share, excess = ratio(seen[1], seen[0]), ratio(seen[2], seen[0])
+        recent = blend(memory.share, share, rate), blend(memory.excess, excess, rate)
+        mean, spread = progress.values.mean[0, 0], progress.values.spread[0, 0]
+        # The second term takes over when alpha has been left above every sample.
+        stride = ratio(recent[1], recent[0]) + 0.1 * spread * xp.exp(-3 * recent[0] / self._tail)
+        alpha = memory.alpha + rate * stride * xp.minimum(share / self._tail - 1, 4)
+        # By Cantelli's inequality the value at risk lies in this interval.
+        highest = mean + spread * math.sqrt(self.tail_level / self._tail)
+        return Quantile(xp.clip(alpha, mean - spread, highest), *recent)
+
+    def cost(self, samples: Samples, memory: Quantile) -> Array:
+        return self._cost(samples.values[0], memory.alpha)
+
+    def guide(self, samples: Samples, memory: Quantile, progress: Progress) -> Array:
+        """Keep α inside the limit: where the whole tail is one value, nothing exceeds VaR."""
+        alpha = namespace(memory.alpha).minimum(memory.alpha, progress.target)
+        return self._cost(samples.values[0], alpha)
+
+    def _quantile(self, samples: Samples, level: float) -> np.float64:
+        return np.float64(
+            value_at_risk(samples.values[0], level, sample_weights(self.limit, samples))
+        )
+
+    def fitted(self, samples: Samples) -> Quantile:
+        return Quantile(self._quantile(samples, self.tail_level), 0, 0)
+
+    def interval(self, samples: Samples, error: float) -> Interval:
+        """α comes from the first tenth of the episodes, and the bounds from the others."""
+        split = _pilot_size(samples.values.shape[-1])
+        pilot = Samples(*(part[..., :split] for part in samples))
+        rest = Samples(*(part[..., split:] for part in samples))
+        if not (pilot.known.any() and rest.known.any()):
+            return Interval(*self.span)
+        alpha = self._quantile(pilot, self.tail_level)
+        risk = self.average(rest, self._cost(rest.values[0], alpha))
+        upper = min(risk.upper(self._cost(self.span[1], alpha), error), self.span[1])
+        doubt = _doubt(self, rest, risk, "too few episodes reach into the tail")
+        return Interval(self._lower(pilot, rest, alpha, error), upper, doubt)
+
+    def _lower(self, pilot: Samples, rest: Samples, alpha: np.float64, error: float) -> float:
+        """Cut α's range in three, and in each piece put a straight line under the average cost.
+
+        The true VaR lies in one piece, where the CVaR is at least the line's lower end. Which end
+        of which piece that is does not depend on `rest`, so the least of the six bounds holds.
+        """
+        values = rest.values[0].astype(float)
+        low = self.span[0] if math.isfinite(self.span[0]) else values[rest.known[0]].min()
+        left = self._quantile(pilot, 1 - 2 * self._tail)
+        right = self._quantile(pilot, 1 - self._tail / 2)
+        # Beyond the sample a line rises, so with no range its last value can stand for the end.
+        high = self.span[1] if math.isfinite(self.span[1]) else values[rest.known[0]].max()
+        bounds = []
+        for ends, cut, counts in (
+            ((min(low, left), left), left, values >= left),
+            ((left, right), alpha, values > alpha),
+            ((right, max(high, right)), right, values > right),
+        ):
+            for end in ends:
+                line = self.average(rest, end + counts * (values - end) / self._tail)
+                bounds.append(line.lower(end + min(cut - end, 0) / self._tail, error))
+        return max(min(bounds), self.span[0])
+
+    def best_showable(self, episodes: int, error: float) -> float:
+        low = self.span[0]
+        if not math.isfinite(low):
+            return low
+        used = max(episodes - _pilot_size(episodes), 1)
+        return low + (super().best_showable(used, error) - low) / self._tail
+
+    def fewest_episodes(self) -> int:
+        if math.isfinite(self.span[1]):
+            return 2
+        reaching = 1 if self.limit.per_step else self._tail
+        return math.ceil(FEWEST_INFORMATIVE / reaching / 0.9) + 2
+
+
+def _pilot_size(episodes: int) -> int:
+    return math.ceil(episodes / 10)
+
+
+def _doubt(constraint: Constraint, samples: Samples, risk: Average, reason: str) -> str | None:
+    """With no range, a sample that hardly varies says nothing of the spikes that it missed."""
+    if math.isfinite(constraint.span[1]):
+        return None
+    present = risk.weights > 0
+    means = risk.totals[present] / risk.weights[present]
+    usual = np.median(means)
+    noise = max(1e-7 * abs(usual), 1e-4 * abs(constraint.ceiling - usual))
+    return reason if (abs(means - usual) > noise).sum() < FEWEST_INFORMATIVE else None
+
+
+KINDS: dict[str, type[Constraint]] = {"mean": Mean, "chance": Chance, "cvar": CVaR}

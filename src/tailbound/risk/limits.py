@@ -1,0 +1,190 @@
+"""A limit as the user writes it: its keys, the combinations that mean something, its wording."""
+
+import math
+from typing import Annotated, Literal, NamedTuple, Self
+
+from pydantic import Field, model_validator
+
+from tailbound.tables import Number, Table
+
+_End = Annotated[float, Field(strict=True)]
+
+_KEYS_OF_ONE_KIND = {
+    "above": "chance",
+    "below": "chance",
+    "any_of": "chance",
+    "level": "cvar",
+    "alpha": "cvar",
+}
+
+
+class Event(Table):
+    """A signal, and for a chance the line or band that it crosses."""
+
+    signal: str
+    above: Number | None = None
+    below: Number | None = None
+    deviation_from: Number | None = None
+    range: tuple[_End, _End] | None = None
+
+    @property
+    def is_band(self) -> bool:
+        return self.above is not None and self.below is not None
+
+    def crossing(self) -> str:
+        if self.is_band:
+            return f"outside {self.below:.10g} to {self.above:.10g}"
+        return f"above {self.above:.10g}" if self.below is None else f"below {self.below:.10g}"
+
+    def quantity(self) -> str:
+        if self.deviation_from is None:
+            return self.signal
+        return f"{self.signal}'s distance from {self.deviation_from:.10g}"
+
+
+class Side(NamedTuple):
+    """One direction in which a signal can go wrong. A band has two."""
+
+    event: Event
+    sign: int  # +1 where higher is worse, -1 where lower is
+    line: float  # the threshold or bound, times `sign`
+
+
+class Limit(Table):
+    """One `[[limits]]` table. `docs/limits.md` explains each key."""
+
+    name: str | None = None
+    signal: str | None = None
+    kind: Literal["mean", "chance", "cvar"]
+    above: Number | None = None
+    below: Number | None = None
+    any_of: tuple[Event, ...] | None = None
+    level: Number | None = None
+    alpha: Number | None = None
+    at_most: Number | None = None
+    at_least: Number | None = None
+    deviation_from: Number | None = None
+    over: Literal["worst", "sum", "each"] = "worst"
+    per: Literal["step", "episode_sum", "episode_worst", "episode_end"] | None = None
+    discount: Annotated[Number, Field(gt=0, le=1)] = 1.0
+    range: tuple[_End, _End] | None = None
+    margin: Annotated[Number, Field(ge=0)] | None = None
+
+    @property
+    def sign(self) -> int:
+        """+1 for `at_most`, -1 for `at_least`."""
+        return 1 if self.at_least is None else -1
+
+    @property
+    def bound(self) -> float:
+        bound = self.at_most if self.at_least is None else self.at_least
+        assert bound is not None
+        return bound
+
+    @property
+    def per_step(self) -> bool:
+        return self.per in (None, "step")
+
+    @property
+    def events(self) -> tuple[Event, ...]:
+        return self.any_of or (Event(**self.model_dump(include=set(Event.model_fields))),)
+
+    @property
+    def sides(self) -> tuple[Side, ...]:
+        if self.kind != "chance":
+            return (Side(self.events[0], self.sign, self.sign * self.bound),)
+        # With `at_least` the event is wanted, so the bad direction is the opposite one.
+        return tuple(
+            Side(event, sign, sign * line)
+            for event in self.events
+            for sign, line in ((self.sign, event.above), (-self.sign, event.below))
+            if line is not None
+        )
+
+    @model_validator(mode="after")
+    def _means_something(self) -> Self:
+        if self.at_most is None and self.at_least is None:
+            raise ValueError("the limit has no bound; add at_most or at_least.")
+        if self.at_most is not None and self.at_least is not None:
+            raise ValueError("at_most and at_least are both set; write them as two limits.")
+        for key, kind in _KEYS_OF_ONE_KIND.items():
+            if getattr(self, key) is not None and self.kind != kind:
+                raise ValueError(f'{key} belongs to kind = "{kind}", not "{self.kind}".')
+        if self.discount != 1 and self.per in ("episode_worst", "episode_end"):
+            raise ValueError(f'discount has no meaning with per = "{self.per}".')
+        self._check_events()
+        if self.kind == "chance":
+            self._check_chance()
+        if self.kind == "cvar":
+            self._check_level()
+        return self
+
+    def _check_events(self) -> None:
+        if self.any_of is None and self.signal is None:
+            raise ValueError("the limit names no signal.")
+        if self.any_of == ():
+            raise ValueError("any_of lists no events.")
+        for key in Event.model_fields if self.any_of else ():
+            if getattr(self, key) is not None:
+                raise ValueError(f"with any_of, {key} belongs inside each event.")
+        for event in self.events:
+            if event.range and not event.range[0] < event.range[1]:
+                raise ValueError(f"range must be [low, high], not {list(event.range)}.")
+            if event.above is not None and event.below is not None and event.below > event.above:
+                raise ValueError(
+                    f"every value is below {event.below:.10g} or above {event.above:.10g}; "
+                    "for a band, below is its low edge and above its high edge."
+                )
+
+    def _check_chance(self) -> None:
+        if not 0 <= self.bound <= 1:
+            hint = f"; for {self.bound:g}% write {self.bound / 100:g}" * (1 < self.bound <= 100)
+            raise ValueError(f"a probability lies between 0 and 1, not at {self.bound:g}{hint}.")
+        if any(event.above is None and event.below is None for event in self.events):
+            raise ValueError("a chance needs a threshold; add above or below.")
+        if self.sign < 0 and len(self.sides) > 1 and self.per == "episode_worst":
+            raise ValueError(
+                'at_least on a band or any_of has no one worst value for per = "episode_worst"; '
+                "limit the unwanted event with at_most."
+            )
+
+    def _check_level(self) -> None:
+        if self.level is None:
+            raise ValueError("a CVaR needs a level, such as 0.9 for the worst tenth.")
+        if 0 < self.level < 0.5:
+            raise ValueError(
+                f"level = {self.level:g} would average most of the values; "
+                f"for the worst {percent(self.level)} write level = {1 - self.level:g}."
+            )
+        if not 0.5 <= self.level < 1:
+            hint = f"; write {self.level / 100:g}" * (50 <= self.level < 100)
+            raise ValueError(f"level must be at least 0.5 and under 1, not {self.level:g}{hint}.")
+        if self.alpha is not None and self.sign * self.alpha >= self.sign * self.bound:
+            raise ValueError("alpha must lie inside the bound, or training could never reach it.")
+
+    def words(self, subjects: list[str]) -> str:
+        """The limit as a sentence, given what to call each event's number at one step."""
+        relation = "at most" if self.sign > 0 else "at least"
+        subjects = [_PER_WORDS[self.per or "step"].format(subject) for subject in subjects]
+        samples = "the time" if self.per_step else "episodes"
+        if self.kind == "chance":
+            clauses = [f"{s} is {e.crossing()}" for s, e in zip(subjects, self.events, strict=True)]
+            text = f"{' or '.join(clauses)} {'' if self.per_step else 'in '}{relation} "
+            text += f"{percent(self.bound)} of {samples}"
+        else:
+            text = f"{subjects[0]} averages {relation} {self.bound:.10g}"
+            if self.level is not None:
+                text += f" over the worst {percent(1 - self.level)} of {samples}"
+        return text + f" (discount {self.discount:g})" * (self.discount != 1)
+
+
+_PER_WORDS = {
+    "step": "{}",
+    "episode_sum": "the episode total of {}",
+    "episode_worst": "{} at its worst",
+    "episode_end": "{} at the end",
+}
+
+
+def percent(share: float, digits: int = 6) -> str:
+    return f"{100 * share:.{digits}g}%" if math.isfinite(share) else "unknown"
