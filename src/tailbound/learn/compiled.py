@@ -1,5 +1,6 @@
 """The compiled path: rollout and update as one program, on every device."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple
@@ -19,6 +20,9 @@ from tailbound.learn.rollout import rollout
 from tailbound.learn.settings import Gains
 from tailbound.policy.network import Network
 from tailbound.risk.constraints import SignalInfo
+
+_CHUNK_EPISODES = 512  # on one device
+_CHUNK_AGENT_STEPS = 4_000_000
 
 
 class Purpose(IntEnum):
@@ -73,7 +77,12 @@ class Simulator:
             everywhere = NamedSharding(self.mesh, PartitionSpec())
             return jax.jit(sharded, in_shardings=everywhere).lower(*example).compile
 
-    def evaluator(self, actors: Sequence[Network], chunk: int) -> Callable[[], "Evaluator"]:
+    def evaluator(self, actors: Sequence[Network], episodes: int) -> Callable[[], "Evaluator"]:
+        """For about `episodes` at a time, in chunks that fit in memory."""
+        each = self.layout.horizon * len(self.layout.agents)
+        most = max(1, min(_CHUNK_EPISODES, _CHUNK_AGENT_STEPS // each))
+        chunk = math.ceil(min(episodes / self.mesh.size, most)) * self.mesh.size
+
         def evaluate(actors: Sequence[Network], counters: Array) -> tuple[Outcomes, Faults]:
             episodes = self.play(actors, *counters, count=chunk)
             return episodes.outcomes, _earliest(find_faults(episodes, self.signals))

@@ -46,7 +46,7 @@ def damped(dual: Dual, pressure: Pressure, gains: Gains, rate: Array, left: Arra
     error, size = _unitless(dual, pressure, rate)
     smoothed = blend(dual.error, error, gains.smooth)
     step = gains.integral * (0.05 + left) ** gains.dual_power
-    level = jnp.clip(dual.level + step * error, 0, np.log(_HIGHEST_LEVEL))
+    level = jnp.clip(jnp.where(rate == 1, gains.start, dual.level) + step * error, 0, np.log(_HIGHEST_LEVEL))
     push = jnp.maximum(level + jnp.clip(gains.proportional * smoothed, -2, 2), 0)
     return Dual(pressure.unit * gains.floor * jnp.expm1(push), pressure.unit, level, smoothed, size)
 

@@ -17,6 +17,7 @@ class Decisions(NamedTuple):
     observations: Array
     mask: Array | None
     drawn: Array
+    log_probability: Array
     hidden: tuple[Array, ...] = ()  # the network's activations, if the collector kept them
 
 
@@ -98,10 +99,10 @@ def raise_faults(
 
 def require_per(constraints: Sequence[Constraint], shortest: int, longest: int) -> None:
     """A share of the time is only the obvious meaning while everything lasts equally long."""
-    for number, constraint in enumerate(constraints, 1):
+    for number, constraint in enumerate(constraints):
         if shortest != longest and constraint.limit.per is None:
             raise InputError(
-                f"limit {number}: episodes or agents last from {shortest} to {longest} steps, so "
+                f"limits[{number}]: episodes or agents last from {shortest} to {longest} steps, so "
                 'write per = "episode_worst" (did it ever happen), "episode_sum", "episode_end" '
                 'or "step" (a share of the time).'
             )

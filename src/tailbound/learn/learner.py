@@ -1,7 +1,7 @@
 """One primal-dual step: episodes -> penalties -> multipliers -> advantages -> new weights."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ from tailbound.learn.parts import pooled
 from tailbound.learn.rollout import by_team
 from tailbound.learn.settings import Gains, Plan
 from tailbound.policy.network import Network, forward, new_network, standardise
-from tailbound.risk.constraints import Constraint
+from tailbound.risk.constraints import Constraint, SignalInfo
 from tailbound.risk.samples import take_samples
 
 _RECENT = 0.05  # the rate of moving averages, for each batch
@@ -61,6 +61,7 @@ class Tally(NamedTuple):
 @dataclass(frozen=True)
 class Learner:
     layout: Layout
+    signals: Mapping[str, SignalInfo]  # those that a limit watches
     constraints: Sequence[Constraint]
     margins: Sequence[Margin]
     plan: Plan
@@ -196,7 +197,7 @@ class Learner:
                 reading.weight,
                 gauge.recent.weight,
                 gauge.episode_spread,
-                gauge.recent.cost_variance**0.5 + constraint.least_spread(where.target),
+                gauge.step_spread + constraint.least_spread(where.target),
                 constraint.least_spread(where.target),
                 where.target,
                 0 * where.target + (state.length if constraint.limit.per_step else 1),

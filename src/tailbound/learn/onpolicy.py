@@ -15,7 +15,8 @@ from tailbound.learn.settings import Gains, Plan
 from tailbound.policy.network import Layer, forward, relu
 from tailbound.policy.spaces import Space
 
-_CHUNK_SAMPLES = 16_384  # in one backward pass on a CPU, so that memory does not grow with a batch
+import os
+_CHUNK_SAMPLES = int(os.environ.get("CH",16384))  # in one backward pass on a CPU, so that memory does not grow with a batch
 _CRITIC_SAMPLES = 1024  # enough for one step of the critic
 
 
@@ -25,7 +26,6 @@ class ActorLesson(NamedTuple):
     decisions: Decisions  # with standardised observations
     advantages: Array
     weights: Array
-    log_probability: Array | None = None  # under the policy that acted
 
 
 class CriticLesson(NamedTuple):
@@ -52,8 +52,6 @@ def improve(
     if passes > 1:
         lessons = [lesson._replace(decisions=lesson.decisions._replace(hidden=())) for lesson in lessons]
     lessons = [_cut(lesson, plan.minibatches) for lesson in lessons]
-    if passes > 1:
-        lessons = list(map(_with_log_probability, spaces, weights, lessons))
     steps, *_, episodes = critic_lesson.inputs.shape
     share = plan.batch // episodes * steps * episodes // plan.minibatches // _CRITIC_SAMPLES
     critic_parts = plan.minibatches * _divisor(episodes // plan.minibatches, share)
@@ -79,10 +77,10 @@ def _actor_loss(
 ) -> Array:
     log_probability, entropy = _assess(space, layers, lesson.decisions)
     advantages = lesson.advantages[:, 0]
-    if lesson.log_probability is None:
+    if lesson.decisions.hidden:
         gain = log_probability * advantages
     else:
-        change = jnp.exp(jnp.minimum(log_probability - lesson.log_probability, 2))
+        change = jnp.exp(jnp.minimum(log_probability - lesson.decisions.log_probability[:, 0], 2))
         gain = jnp.minimum(change * advantages, change.clip(1 - clip, 1 + clip) * advantages)
     return -(lesson.weights[:, 0] * (gain + entropy_bonus * entropy)).mean()
 
@@ -108,13 +106,6 @@ def _known_relu(sums: Array, result: Array) -> Array:
 @_known_relu.defjvp
 def _known_relu_slope(given: Any, changes: Any) -> tuple[Array, Array]:
     return given[1], jnp.where(given[1] > 0, changes[0], 0)
-
-
-def _with_log_probability(space: Space, layers: Sequence[Layer], lesson: ActorLesson) -> ActorLesson:
-    def of_part(part: Decisions) -> Array:
-        return jax.lax.map(lambda chunk: _assess(space, layers, chunk)[0], part)
-
-    return lesson._replace(log_probability=jax.lax.map(of_part, lesson.decisions))
 
 
 def _cut(lesson: Any, parts: int) -> Any:

@@ -18,7 +18,7 @@ class Reading(NamedTuple):
 
     total: Array
     weight: Array
-    cost_variance: Array  # among samples
+    cost_spread: Array  # among the episodes at one step, summed over the steps' weights
     total_variance: Array  # among episodes
     values: Moments
     kind: Any
@@ -35,6 +35,11 @@ class Gauge(NamedTuple):
         """The standard deviation of the risk measured on one episode."""
         return ratio(self.recent.total_variance**0.5, self.recent.weight)
 
+    @property
+    def step_spread(self) -> Array:
+        """That of the cost at one step: about as far as a change of policy can move the risk."""
+        return ratio(self.recent.cost_spread, self.recent.weight)
+
 
 def new_gauge(constraint: Constraint) -> Gauge:
     zeros = np.zeros((len(constraint.components), 1), np.float32)
@@ -46,13 +51,13 @@ def read(constraint: Constraint, gauge: Gauge, samples: Samples) -> Reading:
     samples = counted(constraint.limit, samples)
     weights = sample_weights(constraint.limit, samples)
     costs = constraint.cost(samples, gauge.memory)
-    among_samples = Moments.of(costs, weights, (0, 2))
-    residuals = (weights * (costs - among_samples.mean)).sum(0)
-    weight = weights.sum(0).mean(1, keepdims=True)
+    by_step, step_weights = Moments.of(costs, weights, (2,)), weights.mean(2, keepdims=True)
+    total, weight = (step_weights * by_step.mean).sum(0), step_weights.sum(0)
+    residuals = (weights * (costs - ratio(total, weight))).sum(0)
     return Reading(
-        among_samples.mean[0] * weight,
+        total,
         weight,
-        among_samples.variance[0],
+        (step_weights * by_step.variance**0.5).sum(0),
         (residuals**2).mean(1, keepdims=True),
         Moments.of(samples.values, samples.known, (1, 3)),
         constraint.observe(samples, gauge.memory),
@@ -66,7 +71,7 @@ def absorb(
     sums = (blend(before, now, rate) for before, now in zip(old[:4], reading[:4], strict=True))
     gauge = gauge._replace(recent=Reading(*sums, old.values.absorb(reading.values, rate), ()))
     recent = gauge.recent
-    target = margin.target(gauge.episode_spread, recent.cost_variance**0.5)
+    target = margin.target(gauge.episode_spread, gauge.step_spread)
     progress = Progress(ratio(recent.total, recent.weight), target, recent.values)
     memory = constraint.adapt(gauge.memory, reading.kind, progress, _KIND_RATE)
     return gauge._replace(memory=memory), progress

@@ -1,6 +1,7 @@
 """The compiled collector: whole episodes of a JAX environment, one for each key."""
 
 from collections.abc import Collection, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -15,10 +16,6 @@ from tailbound.policy.stored import TeamLayout
 from tailbound.risk.samples import Signal
 
 
-def _batched(function: Any) -> Any:
-    return jax.vmap(function, in_axes=-1, out_axes=-1)
-
-
 def rollout(
     env: Environment,
     layout: Layout,
@@ -28,7 +25,8 @@ def rollout(
 ) -> Episodes:
     """The compiler drops whatever part of the record a caller leaves unused."""
     episodes = len(keys)
-    reset_keys, step_keys, *noise_keys = _batched(
+    batched = partial(jax.vmap, in_axes=-1, out_axes=-1, axis_size=episodes)
+    reset_keys, step_keys, *noise_keys = batched(
         lambda key: jax.random.split(key, 2 + len(actors))
     )(keys)
     noise = [
@@ -39,14 +37,14 @@ def rollout(
     def advance(carry: Any, given: Any) -> tuple[Any, Episodes]:
         (state, acting), (time, draws) = carry, given
         running = acting.any(0, keepdims=True)
-        seen = _batched(env.observe)(state)
+        seen = batched(env.observe)(state)
         teams = tuple(map(_decide, layout.teams, actors, seen, by_team(layout, acting, 0), draws))
-        view = _batched(env.critic_view)(state)
+        view = batched(env.critic_view)(state)
         if view is not None:
             view = jnp.where(running, view.reshape(1, -1, episodes), 0).astype(jnp.float32)
 
         actions = [t.actions.actions(d.drawn) for t, d in zip(layout.teams, teams, strict=True)]
-        step = _batched(lambda s, a, key: env.step(s, a, jax.random.fold_in(key, time)))(
+        step = batched(lambda s, a, key: env.step(s, a, jax.random.fold_in(key, time)))(
             state, actions, step_keys
         )
         reports = {
@@ -59,7 +57,7 @@ def rollout(
             return (step.state, acting), record
         return (step.state, acting & ~step.done.astype(bool)), record
 
-    start = _batched(env.reset)(reset_keys), jnp.ones((len(layout.agents), episodes), bool)
+    start = batched(env.reset)(reset_keys), jnp.ones((len(layout.agents), episodes), bool)
     return jax.lax.scan(advance, start, (jnp.arange(layout.horizon), noise))[1]
 
 
@@ -72,7 +70,7 @@ def _noise(team: TeamLayout, horizon: int, keys: Array) -> Array:
     """One wide draw before the scan costs far less than a small one at each step."""
     draw = jax.random.uniform if team.actions.noise == "uniform" else jax.random.normal
     shape = (horizon, len(team.agents), team.actions.draws)
-    return _batched(lambda key: draw(key, shape, jnp.float32))(keys)
+    return jax.vmap(lambda key: draw(key, shape, jnp.float32), out_axes=-1)(keys)
 
 
 def _decide(team: TeamLayout, actor: Network, seen: Any, acting: Array, noise: Array) -> Decisions:
@@ -87,7 +85,9 @@ def _decide(team: TeamLayout, actor: Network, seen: Any, acting: Array, noise: A
         return hidden[-1]
 
     outputs = forward(actor.layers, standardise(actor.inputs, values), remember)
-    return Decisions(values, mask, team.actions.sample(outputs, mask, noise), tuple(hidden))
+    drawn = team.actions.sample(outputs, mask, noise)
+    log_probability, _ = team.actions.assess(outputs, mask, drawn)
+    return Decisions(values, mask, drawn, log_probability[:, None], tuple(hidden))
 
 
 def _report(values: Array, reported: Array) -> Signal:

@@ -1,11 +1,13 @@
 """The `[train]` table, and the plan that it leads to on a given simulator."""
 
 import math
+from collections.abc import Sequence
 from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field
 
 from tailbound.errors import InputError
+from tailbound.policy.stored import TeamLayout
 from tailbound.tables import Count, Number, Positive, Table, Whole
 
 DEFAULT_STEPS = 6_000_000
@@ -52,6 +54,7 @@ class Gains(NamedTuple):
     smooth: float = 0.5
     muon: float = 1.0
     critic_muon: float = 1.0
+    start: float = 0.5
     first: float = 1.0
     last: float = 1.0
 
@@ -63,13 +66,15 @@ class Plan(NamedTuple):
     epochs: int
     minibatches: int
     selection_episodes: int  # for each candidate
+    selection_steps: int  # kept back for all of them
     gains: Gains
 
 
-CANDIDATES = 4
+CANDIDATES = 3
 
 
-def make_plan(settings: TrainSettings, horizon: int, largest_team: int, devices: int) -> Plan:
+def make_plan(settings: TrainSettings, horizon: int, teams: Sequence[TeamLayout], devices: int) -> Plan:
+    largest_team = max(len(team.agents) for team in teams)
     on_policy = settings.algorithm == "maa2c"
     steps = settings.steps or max(DEFAULT_STEPS, _FEWEST_BATCHES * 32 * horizon)
     episodes = steps // horizon
@@ -84,7 +89,7 @@ def make_plan(settings: TrainSettings, horizon: int, largest_team: int, devices:
         )
     updates = episodes / batch
     epochs = settings.epochs or (1 if on_policy else min(8, math.ceil(3000 / updates / minibatches)))
-    selection = max(1, round(episodes * min(0.15, 0.7 / episodes**0.17) / CANDIDATES))
+    selection = max(1, round(episodes * 0.15 / CANDIDATES))
     learning_rate = settings.learning_rate or 3e-3
     entropy = 0.02 if settings.entropy is None else settings.entropy
     gains = Gains(
@@ -106,4 +111,4 @@ def make_plan(settings: TrainSettings, horizon: int, largest_team: int, devices:
         "learning_rate": learning_rate,
         "entropy": entropy,
     }
-    return Plan(settings.model_copy(update=chosen), steps, batch, epochs, minibatches, selection, gains)
+    return Plan(settings.model_copy(update=chosen), steps, batch, epochs, minibatches, selection, selection * CANDIDATES * horizon, gains)

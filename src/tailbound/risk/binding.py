@@ -14,11 +14,11 @@ def bind(
 ) -> tuple[Constraint, ...]:
     """One constraint for each limit. All see the tightest range that anyone gave for a signal."""
     narrowed = dict(signals)
-    for number, limit in enumerate(limits, 1):
+    for number, limit in enumerate(limits):
         for event in limit.events:
             if event.signal not in signals:
                 raise InputError(
-                    f"limit {number}: the simulator has no signal '{event.signal}'; "
+                    f"limits[{number}]: the simulator has no signal '{event.signal}'; "
                     + suggest(event.signal, signals)
                 )
             components, (low, high) = narrowed[event.signal]
@@ -27,11 +27,11 @@ def bind(
                 narrowed[event.signal] = SignalInfo(components, (low, high))
             if low > high:
                 raise InputError(
-                    f"limit {number}: range shares no value with the range that '{event.signal}' "
+                    f"limits[{number}]: range shares no value with the range that '{event.signal}' "
                     "already has."
                 )
         if problem := _unclear_on_vectors(limit, signals):
-            raise InputError(f"limit {number}: {problem}")
+            raise InputError(f"limits[{number}]: {problem}")
     return tuple(
         KINDS[limit.kind](limit, name, narrowed, horizon)
         for limit, name in zip(limits, _names(limits), strict=True)
@@ -63,4 +63,4 @@ def _names(limits: Sequence[Limit]) -> list[str]:
         for limit in limits
     ]
     uses = Counter(plain)
-    return [f"{name} (limit {n})" if uses[name] > 1 else name for n, name in enumerate(plain, 1)]
+    return [f"{name} (limits[{n}])" if uses[name] > 1 else name for n, name in enumerate(plain)]

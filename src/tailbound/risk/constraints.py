@@ -55,6 +55,9 @@ class Constraint(ABC):
         labels = self.signals[self.limit.events[0].signal].components
         return labels if self.limit.over == "each" and len(labels) > 1 else ("",)
 
+    def row_name(self, component: str) -> str:
+        return f"{self.name} [{component}]" if component else self.name
+
     @cached_property
     def heaviest(self) -> float:
         """The most that one episode's samples can weigh."""

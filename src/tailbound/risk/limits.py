@@ -76,6 +76,10 @@ class Limit(Table):
         return 1 if self.at_least is None else -1
 
     @property
+    def relation(self) -> Literal["at_most", "at_least"]:
+        return "at_most" if self.sign > 0 else "at_least"
+
+    @property
     def bound(self) -> float:
         bound = self.at_most if self.at_least is None else self.at_least
         assert bound is not None
@@ -164,7 +168,7 @@ class Limit(Table):
 
     def words(self, subjects: list[str]) -> str:
         """The limit as a sentence, given what to call each event's number at one step."""
-        relation = "at most" if self.sign > 0 else "at least"
+        relation = self.relation.replace("_", " ")
         subjects = [_PER_WORDS[self.per or "step"].format(subject) for subject in subjects]
         samples = "the time" if self.per_step else "episodes"
         if self.kind == "chance":

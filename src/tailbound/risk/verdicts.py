@@ -95,11 +95,11 @@ def _judge(constraint: Constraint, label: str, samples: Samples, error: float) -
     ends = [_finite(constraint.shown(end)) for end in (lower, upper)][:: limit.sign]
     subjects = [_subject(constraint, event, label) for event in limit.events]
     return LimitResult(
-        name=constraint.name + f" [{label}]" * bool(label),
+        name=constraint.row_name(label),
         words=limit.words(subjects),
         kind=limit.kind,
         per=limit.per or "step",
-        relation="at_most" if limit.sign > 0 else "at_least",
+        relation=limit.relation,
         bound=limit.bound,
         verdict=verdict,
         estimate=_finite(constraint.shown(estimate)),

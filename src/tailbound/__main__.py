@@ -1,0 +1,5 @@
+import sys
+
+from tailbound.cli import main
+
+sys.exit(main())

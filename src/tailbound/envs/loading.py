@@ -1,0 +1,77 @@
+"""Find the function that `env.name` names, and call it with the spec's options."""
+
+import hashlib
+import importlib
+import importlib.machinery
+import importlib.util
+import inspect
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from tailbound.errors import InputError, suggest
+
+BUILT_IN = {"particles": "tailbound.envs.particles:Particles"}
+
+
+def find_function(name: str, folder: Path | None) -> Callable[..., Any]:
+    """The `module:function` that `name` stands for, looked for in `folder` first."""
+    if name in BUILT_IN:
+        name, folder = BUILT_IN[name], None
+    module_name, colon, function_name = name.partition(":")
+    if not colon:
+        raise InputError(
+            f"'{name}' is neither built in nor of the form module:function; "
+            + suggest(name, BUILT_IN)
+        )
+    if module_name.endswith(".py") or not all(map(str.isidentifier, module_name.split("."))):
+        raise InputError(f"'{name}' must be module:function, with no folder and no .py.")
+    module = _import(module_name, folder)
+    function = getattr(module, function_name, None)
+    if not callable(function):
+        public = [key for key, value in vars(module).items() if callable(value) and key[0] != "_"]
+        raise InputError(
+            f"'{module_name}' has no function '{function_name}'; {suggest(function_name, public)}"
+        )
+    return function
+
+
+def call_with_options(function: Callable[..., Any], options: Mapping[str, Any]) -> Any:
+    signature = inspect.signature(function)
+    if not any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values()):
+        for key in options:
+            if key not in signature.parameters:
+                raise InputError(
+                    f"the simulator has no option '{key}'; {suggest(key, signature.parameters)}"
+                )
+    try:
+        signature.bind(**options)
+    except TypeError as error:
+        raise InputError(f"env.options: {error}.") from None
+    return function(**options)
+
+
+def _import(name: str, folder: Path | None) -> ModuleType:
+    full_name = name
+    importlib.invalidate_caches()
+    if folder and importlib.machinery.PathFinder.find_spec(name.split(".")[0], [str(folder)]):
+        full_name = f"{_package_for(folder)}.{name}"
+    try:
+        return importlib.import_module(full_name)
+    except ModuleNotFoundError as error:
+        if not f"{full_name}.".startswith(f"{error.name}."):
+            raise  # The module was found, and one of its own imports failed.
+        raise InputError(f"there is no module '{name}' in {folder} or installed.") from None
+
+
+def _package_for(folder: Path) -> str:
+    """A package of its own for each folder, so that two folders' `sim.py` are never confused."""
+    name = "_beside_spec_" + hashlib.sha256(bytes(folder)).hexdigest()[:12]
+    if name not in sys.modules:
+        spec = importlib.machinery.ModuleSpec(name, None, is_package=True)
+        spec.submodule_search_locations = [str(folder)]
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        sys.path.insert(0, str(folder))  # for the module's own imports of its neighbours
+    return name

@@ -1,0 +1,74 @@
+"""How many episodes a check needs, and which limits it could never settle."""
+
+from collections.abc import Sequence
+
+from tailbound.errors import InputError
+from tailbound.risk.constraints import Constraint
+
+MOST_EPISODES = 10_000_000
+MOST_SAMPLES = 200_000_000  # that a check holds in memory
+
+_USUAL_AGENT_STEPS = 5_000_000
+_USUAL_EPISODES = (1_000, 100_000)
+_USUAL_SAMPLES = 50_000_000
+_MOST_BY_DEFAULT = 2_000_000
+_ROOM_LOST = 0.05  # the share of a limit's room that the bound may take for a faultless policy
+
+
+def default_episodes(
+    constraints: Sequence[Constraint], agent_steps_each: int, error: float
+) -> int:
+    """About a second's worth on a small task, and more where a limit is about rare events."""
+    fewest, most = _USUAL_EPISODES
+    episodes = min(max(_USUAL_AGENT_STEPS // agent_steps_each, fewest), most)
+    affordable = min(max(_USUAL_SAMPLES // _samples_each(constraints), 30), _MOST_BY_DEFAULT)
+
+    def cramped(constraint: Constraint) -> bool:
+        low = constraint.span[0]
+        lost, room = constraint.best_showable(episodes, error) - low, constraint.ceiling - low
+        return episodes < 5 * constraint.fewest_episodes() or 0 < _ROOM_LOST * room < lost
+
+    while episodes < affordable and any(map(cramped, constraints)):
+        episodes *= 2
+    return min(episodes, affordable)
+
+
+def require_room(constraints: Sequence[Constraint], episodes: int) -> None:
+    each = _samples_each(constraints)
+    if episodes * each > MOST_SAMPLES:
+        raise InputError(
+            f"a check of {episodes:,} episodes would hold over {MOST_SAMPLES:,} samples; "
+            f"lower check.episodes to {MOST_SAMPLES // each:,} or fewer."
+        )
+
+
+def require_settleable(constraints: Sequence[Constraint], episodes: int, error: float) -> None:
+    """Refuse a limit that even a faultless policy could not be shown to meet.
+
+    One that lies outside the signal's range passes, since the check can show it is not met.
+    """
+    for number, constraint in enumerate(constraints):
+        if episodes < (needed := constraint.fewest_episodes()):
+            raise InputError(
+                f"limits[{number}]: {episodes:,} episodes can show nothing of this limit; "
+                f"raise check.episodes to {needed:,} or more, or give the signal a range."
+            )
+        best = constraint.best_showable(episodes, error)
+        if constraint.span[0] <= constraint.ceiling < best:
+            relation = constraint.limit.relation
+            remedy = "loosen it"
+            if constraint.span[0] < constraint.ceiling:
+                remedy += " or raise check.episodes"
+            raise InputError(
+                f"limits[{number}]: {relation} = {constraint.limit.bound:.10g} can never be shown, "
+                f"since {episodes:,} faultless episodes would only show "
+                f"{relation} = {constraint.shown(best):.6g}; {remedy}."
+            )
+
+
+def _samples_each(constraints: Sequence[Constraint]) -> int:
+    sizes = (
+        len(c.limit.sides) * len(c.components) * (c.horizon if c.limit.per_step else 1)
+        for c in constraints
+    )
+    return max(sum(sizes), 1)

@@ -1,0 +1,1 @@
+"""Specs, run folders, reports, and the functions behind the commands."""

@@ -1,0 +1,46 @@
+"""The progress bar, on standard error."""
+
+from types import TracebackType
+from typing import Self
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+
+class Bar:
+    """One stage at a time. It shows only on a terminal, and leaves nothing behind."""
+
+    def __init__(self, shown: bool) -> None:
+        console = Console(stderr=True)
+        self._progress = Progress(
+            TextColumn("{task.description:<9}"),
+            BarColumn(bar_width=20),
+            TaskProgressColumn(),
+            TimeRemainingColumn(),
+            TextColumn("{task.fields[status]}", markup=False),
+            console=console,
+            transient=True,
+            refresh_per_second=4,
+            disable=not (shown and (console.is_terminal or console.is_jupyter)),
+        )
+        self._task = self._progress.add_task("Starting", total=None, status="")
+
+    def __enter__(self) -> Self:
+        self._progress.start()
+        return self
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        if not self._progress.disable:
+            self._progress.stop()
+
+    def stage(self, name: str, total: int | None = None) -> None:
+        self._progress.remove_task(self._task)
+        self._task = self._progress.add_task(name, total=total, status="")
+
+    def reach(self, done: int) -> None:
+        self._progress.update(self._task, completed=done)
+
+    def say(self, status: str) -> None:
+        self._progress.update(self._task, status=status)

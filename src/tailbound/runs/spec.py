@@ -1,0 +1,135 @@
+"""A spec: read from TOML or a dictionary, changed by overrides, checked, and written back."""
+
+import copy
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, TypeAlias
+
+import tomli_w
+from pydantic import Field, ValidationError
+
+from tailbound.errors import InputError, suggest
+from tailbound.learn.settings import TrainSettings
+from tailbound.risk.limits import Limit
+from tailbound.risk.sizing import MOST_EPISODES
+from tailbound.tables import Count, Number, Table
+
+LARGEST_FILE = 1_000_000  # bytes
+MOST_LIMITS = 1_000
+
+
+class EnvSettings(Table):
+    name: str | None = None
+    folder: str | None = None  # where a module is looked for first; the spec's own by default
+    options: dict[str, Any] = Field(default_factory=dict)
+
+
+class CheckSettings(Table):
+    confidence: Annotated[Number, Field(ge=0.5, lt=1)] = 0.95
+    episodes: Annotated[Count, Field(le=MOST_EPISODES)] | None = None
+    options: dict[str, Any] = Field(default_factory=dict)
+
+
+class Spec(Table):
+    env: EnvSettings = EnvSettings()
+    limits: Annotated[tuple[Limit, ...], Field(max_length=MOST_LIMITS)] = ()
+    train: TrainSettings = TrainSettings()
+    check: CheckSettings = CheckSettings()
+
+    def to_toml(self) -> str:
+        try:
+            return tomli_w.dumps(self.model_dump(exclude_none=True))
+        except TypeError as error:
+            raise InputError(f"the options must fit in a TOML file: {error}.") from None
+
+
+SpecLike: TypeAlias = Spec | Mapping[str, Any] | str | os.PathLike[str]
+
+
+def load_spec(source: SpecLike, overrides: Mapping[str, Any] | None = None) -> Spec:
+    """Overrides have dotted keys, such as `train.steps` or `limits[0].at_most`."""
+    folder = Path.cwd()
+    if isinstance(source, Spec):
+        tables = source.model_dump(exclude_none=True)
+    elif isinstance(source, Mapping):
+        tables = copy.deepcopy(dict(source))
+    else:
+        tables, folder = _read(Path(source)), Path(source).absolute().parent
+    for key, value in (overrides or {}).items():
+        _override(tables, key, value)
+    try:
+        spec = Spec.model_validate(tables)
+    except ValidationError as error:
+        raise InputError(_sentence(error)) from None
+    if ":" not in (spec.env.name or ""):
+        return spec
+    env = spec.env.model_copy(update={"folder": str((folder / (spec.env.folder or "")).resolve())})
+    return spec.model_copy(update={"env": env})
+
+
+def parse_override(text: str) -> tuple[str, Any]:
+    """`KEY=VALUE`, where the value is TOML or a bare word."""
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise InputError(f"--set takes KEY=VALUE, such as train.steps=1e6, not '{text}'.")
+    try:
+        return key.strip(), tomllib.loads(f"value = {value}")["value"]
+    except tomllib.TOMLDecodeError:
+        return key.strip(), value.strip()
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        if path.stat().st_size > LARGEST_FILE:
+            raise InputError(f"{path} is over {LARGEST_FILE:,} bytes, too large for a spec.")
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"cannot read the spec {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}.") from None
+
+
+def _override(tables: dict[str, Any], key: str, value: Any) -> None:
+    parts = re.findall(r"[^.\[\]]+", key)
+    place: Any = tables
+    for depth, part in enumerate(parts):
+        if isinstance(place, list) and part.isdecimal() and int(part) < len(place):
+            part = int(part)
+        elif not isinstance(place, dict):
+            raise InputError(f"cannot set {key}: {'.'.join(parts[:depth])} has no entry '{part}'.")
+        if depth == len(parts) - 1:
+            place[part] = value
+            return
+        inner = place.get(part, {}) if isinstance(place, dict) else place[part]
+        if isinstance(inner, Table):
+            inner = inner.model_dump(exclude_none=True)
+        place[part] = list(inner) if isinstance(inner, tuple) else inner
+        place = place[part]
+    raise InputError(f"cannot set '{key}', which names no key.")
+
+
+def _sentence(error: ValidationError) -> str:
+    first = error.errors()[0]
+    place = "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in first["loc"]).lstrip(".")
+    given = first["input"]
+    match first["type"]:
+        case "value_error":
+            return f"{place or 'the spec'}: {first['ctx']['error']}"
+        case "missing":
+            return f"{place} is missing."
+        case "literal_error":
+            choices = re.findall(r"'(.*?)'", first["ctx"]["expected"])
+            return f"{place} cannot be {given!r}; {suggest(str(given).lower(), choices)}"
+        case "tuple_type" if place == "limits":
+            return "each limit needs a heading with double brackets, [[limits]]."
+        case "model_type":
+            return f"{place} must be a table, not {given!r}."
+        case "too_long" | "too_short":
+            return f"{place}: {first['msg'].replace('Tuple', 'the list')}."
+    wanted = first["msg"].removeprefix("Input ").replace("valid ", "").replace("tuple", "list")
+    return f"{place} {wanted.replace('a integer', 'a whole number')}, not {given!r}."
