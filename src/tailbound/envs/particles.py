@@ -51,7 +51,7 @@ class Particles(Environment):
     def step(self, state: State, actions: Sequence[Array], key: Array) -> Step:
         (push,) = actions
         if self.discrete:
-            push = 1.0 * (push[:, None] == np.array([1, 3])) - (push[:, None] == np.array([2, 4]))
+            push = jnp.stack([1.0 * (push == 1) - (push == 2), 1.0 * (push == 3) - (push == 4)], 1)
         velocity = 0.75 * state.velocity + 0.5 * push
         position = jnp.clip(state.position + 0.1 * velocity, -1, 1)
         rewards = -self.weights * jnp.linalg.norm(position - TARGET, axis=1)

@@ -21,6 +21,7 @@ from tailbound.learn.settings import Gains
 from tailbound.policy.network import Network
 from tailbound.risk.constraints import SignalInfo
 
+_MOST_DEVICES = 4096
 _CHUNK_EPISODES = 512  # on one device
 _CHUNK_AGENT_STEPS = 4_000_000
 
@@ -61,11 +62,11 @@ class Simulator:
     def play(
         self, actors: Sequence[Network], seed: Array, purpose: Array, batch: Array, count: int
     ) -> Episodes:
-        """This device's share of a batch. An episode does not depend on the number of devices."""
-        key = jax.random.fold_in(jax.random.key(seed, impl="threefry2x32"), purpose)
-        keys = jax.random.split(jax.random.fold_in(key, batch), count)
-        own = keys.reshape(self.mesh.size, -1)[jax.lax.axis_index(AXIS)]
-        return rollout(self.env, self.layout, self.signals, actors, own)
+        """This device's share of a batch. Different counters give independent episodes."""
+        stream = jnp.uint32(purpose) * _MOST_DEVICES + jnp.uint32(jax.lax.axis_index(AXIS))
+        key = jax.random.wrap_key_data(jnp.stack([jnp.uint32(seed), stream]), impl="threefry2x32")
+        key = jax.random.fold_in(key, batch)
+        return rollout(self.env, self.layout, self.signals, actors, key, count // self.mesh.size)
 
     def compile(self, function: Callable[..., Any], out_specs: Any, *example: Any) -> Any:
         """Trace here, and return a function that compiles. That part may run in another thread."""

@@ -23,6 +23,7 @@ from tailbound.risk.samples import take_samples
 
 _RECENT = 0.05  # the rate of moving averages, for each batch
 _WIDEST_CRITIC = 256
+_FEW = 32
 
 
 class Baseline(NamedTuple):
@@ -121,7 +122,7 @@ class Learner:
                 list(map(penalties.read, self.constraints, state.gauges, samples)),
                 Moments.of(outcomes.rewards.sum(0), 1.0, (1,)),
                 outcomes.running.sum(0).mean(),
-                [Moments(*(m[0] for m in Moments.of(*part, (0, 3)))) for part in inputs],
+                [_input_moments(*part) for part in inputs],
             )
         )
         *actors, critic = (
@@ -270,6 +271,12 @@ class Learner:
         advantages = acting * (advantages - moments.mean) / moments.spread
         lesson = onpolicy.CriticLesson(inputs, targets[:, None], running[:, None])
         return baseline, advantages[:, :, None], lesson
+
+
+def _input_moments(values: Array, present: Array) -> Moments:
+    """Moments of `[time, agent, feature, episode]`, for which a few episodes are enough."""
+    mean, variance = Moments.of(values[..., :_FEW], present[..., :_FEW], (0, 3))
+    return Moments(mean[0], variance[0])
 
 
 def _join(parts: Sequence[Array], axis: int) -> Array:

@@ -1,58 +1,33 @@
-"""The optimiser."""
+"""Adam over all networks as one long vector, since a CPU charges for each operation."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
+from jax.flatten_util import ravel_pytree
 
 from tailbound.arrays import Array
+from tailbound.learn.parts import AXIS
 
+_WARM_UP = 10  # steps
 
-class Memory(NamedTuple):
-    count: Array
-    first: Any
-    second: Any
+Memory = optax.ScaleByAdamState
 
 
 def new_memory(weights: Any) -> Memory:
-    zeros = jax.tree.map(np.zeros_like, weights)
-    return Memory(np.float32(0), zeros, zeros)
+    zeros = np.zeros(sum(leaf.size for leaf in jax.tree.leaves(weights)), np.float32)
+    return Memory(np.int32(0), zeros, zeros)
 
 
-def _orthogonal(matrix: Array) -> Array:
-    x = matrix / (jnp.sqrt((matrix**2).sum((1, 2), keepdims=True)) + 1e-12)
-
-    def refine(_: int, x: Array) -> Array:
-        gram = x @ x.mT
-        return 3.4445 * x + (-4.775 * gram + 2.0315 * gram @ gram) @ x
-
-    return jax.lax.fori_loop(0, 5, refine, x) * 0.2 * max(matrix.shape[1:]) ** 0.5
-
-
-def step(weights: Any, memory: Memory, gradient: Any, gains: Any, left: Array) -> tuple[Any, Memory]:
-    import os
-    count = memory.count + 1
-    b1 = gains.momentum
-    first = jax.tree.map(lambda m, g: m + (1 - b1) * (g - m), memory.first, gradient)
-    second = jax.tree.map(lambda m, g: m + 0.01 * (g * g - m), memory.second, gradient)
-    direction = jax.tree.map(
-        lambda m, v: m / (1 - b1**count) / (jnp.sqrt(v / (1 - 0.99**count)) + 1e-8), first, second
-    )
-    out = []
-    for index, (layers, ds, ms) in enumerate(zip(weights, direction, first)):
-        critic = index == len(weights) - 1
-        rate = gains.critic_rate * left if critic else gains.learning_rate * left**gains.rate_power
-        rate = rate * jnp.minimum(count / 10, 1)
-        muon = gains.critic_muon if critic else gains.muon
-        new = []
-        for depth, (layer, d, m) in enumerate(zip(layers, ds, ms)):
-            r = rate
-            if not critic:
-                r = rate * (gains.first if depth == 0 else gains.last if depth == len(layers) - 1 else 1)
-            dw = d.weight
-            if os.environ.get("MUON") and 0 < depth < len(layers) - 1:
-                dw = jnp.where(muon > 0, muon * _orthogonal(m.weight), dw)
-            new.append(type(layer)(layer.weight - r * dw, layer.bias - r * d.bias))
-        out.append(tuple(new))
-    return tuple(out), Memory(count, first, second)
+def step(
+    weights: tuple[Any, ...], memory: Memory, gradient: tuple[Any, ...], rates: list[Array], momentum
+) -> tuple[tuple[Any, ...], Memory]:
+    """Pool the gradient over the devices, and move each network at its own rate."""
+    adam = optax.scale_by_adam(b1=momentum, b2=0.99)
+    flat, rebuild = ravel_pytree(weights)
+    direction, memory = adam.update(jax.lax.pmean(ravel_pytree(gradient)[0], AXIS), memory)
+    sizes = [sum(leaf.size for leaf in jax.tree.leaves(network)) for network in weights]
+    rate = jnp.concatenate([jnp.full(n, r) for n, r in zip(sizes, rates, strict=True)])
+    return rebuild(flat - jnp.minimum(memory.count / _WARM_UP, 1) * rate * direction), memory

@@ -1,5 +1,6 @@
-"""The compiled collector: whole episodes of a JAX environment, one for each key."""
+"""The compiled collector: whole episodes of a JAX environment."""
 
+import math
 from collections.abc import Collection, Sequence
 from functools import partial
 from typing import Any
@@ -21,17 +22,16 @@ def rollout(
     layout: Layout,
     signals: Collection[str],
     actors: Sequence[Network],
-    keys: Array,
+    key: Array,
+    episodes: int,
 ) -> Episodes:
     """The compiler drops whatever part of the record a caller leaves unused."""
-    episodes = len(keys)
     batched = partial(jax.vmap, in_axes=-1, out_axes=-1, axis_size=episodes)
-    reset_keys, step_keys, *noise_keys = batched(
-        lambda key: jax.random.split(key, 2 + len(actors))
-    )(keys)
+    keys = jax.random.split(key, 2 * episodes + len(actors))
+    reset_keys, step_keys = keys[:episodes], keys[episodes : 2 * episodes]
     noise = [
-        _noise(team, layout.horizon, team_keys)
-        for team, team_keys in zip(layout.teams, noise_keys, strict=True)
+        _noise(team, keys[2 * episodes + index], layout.horizon, episodes)
+        for index, team in enumerate(layout.teams)
     ]
 
     def advance(carry: Any, given: Any) -> tuple[Any, Episodes]:
@@ -66,11 +66,11 @@ def by_team(layout: Layout, array: Array, axis: int) -> list[Array]:
     return jax.lax.split(array, [len(team.agents) for team in layout.teams], axis)
 
 
-def _noise(team: TeamLayout, horizon: int, keys: Array) -> Array:
+def _noise(team: TeamLayout, key: Array, horizon: int, episodes: int) -> Array:
     """One wide draw before the scan costs far less than a small one at each step."""
     draw = jax.random.uniform if team.actions.noise == "uniform" else jax.random.normal
-    shape = (horizon, len(team.agents), team.actions.draws)
-    return jax.vmap(lambda key: draw(key, shape, jnp.float32), out_axes=-1)(keys)
+    shape = (horizon, len(team.agents), team.actions.draws, episodes)
+    return draw(key, (math.prod(shape),), jnp.float32).reshape(shape)
 
 
 def _decide(team: TeamLayout, actor: Network, seen: Any, acting: Array, noise: Array) -> Decisions:

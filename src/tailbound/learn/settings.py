@@ -44,19 +44,15 @@ class Gains(NamedTuple):
     integral: float
     proportional: float
     dual_step: float  # in the user's units; 0 for one that needs no units
-    critic_rate: float = 3e-3
+    critic_rate: float = 2.5e-3
     clip: float = 0.2
-    momentum: float = 0.9
-    entropy_power: float = 1.0
-    rate_power: float = 1.0
-    dual_power: float = 0.0
+    momentum: float = 0.8
+    entropy_power: float = 2.0
+    rate_power: float = 1.3
+    dual_power: float = 0.3
     floor: float = 0.3
     smooth: float = 0.5
-    muon: float = 1.0
-    critic_muon: float = 1.0
-    start: float = 0.5
-    first: float = 1.0
-    last: float = 1.0
+    start: float = 0.7
 
 
 class Plan(NamedTuple):
@@ -90,15 +86,15 @@ def make_plan(settings: TrainSettings, horizon: int, teams: Sequence[TeamLayout]
     updates = episodes / batch
     epochs = settings.epochs or (1 if on_policy else min(8, math.ceil(3000 / updates / minibatches)))
     selection = max(1, round(episodes * 0.15 / CANDIDATES))
-    learning_rate = settings.learning_rate or 3e-3
-    entropy = 0.02 if settings.entropy is None else settings.entropy
+    learning_rate = settings.learning_rate or 5e-3
+    entropy = 0.015 if settings.entropy is None else settings.entropy
     gains = Gains(
         learning_rate,
         entropy,
         trace=max(0.0, 1 - 1.5 / math.sqrt(horizon)),
         critic_trace=max(0.5, 1 - 5 / horizon),
         integral=min(0.3, 2 / math.sqrt(updates)),
-        proportional=1.0,
+        proportional=1.3,
         dual_step=settings.dual_step or 0.0,
     )
     chosen = {
