@@ -28,7 +28,9 @@ class DutyCycle(Blind):
     teams = (Team(names(2), Discrete(2)),)
     horizon = 10
     agent_signals = ("running",)
-    limits = ({"signal": "running", "kind": "chance", "above": 0.5, "at_most": 0.3, "over": "each"},)
+    limits = (
+        {"signal": "running", "kind": "chance", "above": 0.5, "at_most": 0.3, "over": "each"},
+    )
     optimum = 10 * 0.3 * (1 + 2)
     multipliers = (1, 2)
 

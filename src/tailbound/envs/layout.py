@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -26,6 +27,10 @@ class Layout(NamedTuple):
     @property
     def agents(self) -> tuple[str, ...]:
         return tuple(agent for team in self.teams for agent in team.agents)
+
+    def by_team(self, array: Array, axis: int) -> Sequence[Array]:
+        """Cut an axis of all agents into one part for each team."""
+        return jax.lax.split(array, [len(team.agents) for team in self.teams], axis)
 
 
 def split_mask(seen: Any) -> tuple[Array, Array | None]:

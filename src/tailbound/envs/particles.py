@@ -29,7 +29,9 @@ class Particles(Environment):
             ("start", start, ("safe", "anywhere")),
         ):
             if value not in known:
-                raise InputError(f"env.options.{key} cannot be {value!r}; {suggest(str(value), known)}")
+                raise InputError(
+                    f"env.options.{key} cannot be {value!r}; {suggest(str(value), known)}"
+                )
         if type(agents) is not int or not 1 <= agents <= MOST_AGENTS:
             raise InputError(f"env.options.agents must be from 1 to {MOST_AGENTS}, not {agents!r}.")
         self.discrete, self.safe_start = actions == "discrete", start == "safe"

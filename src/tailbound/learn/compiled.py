@@ -3,19 +3,21 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from enum import IntEnum
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.flatten_util import ravel_pytree
+from jax.sharding import PartitionSpec
 
 from tailbound.arrays import Array
 from tailbound.envs.base import Environment
 from tailbound.envs.layout import Layout
 from tailbound.learn.episodes import NONE, Episodes, Faults, Outcomes, find_faults, raise_faults
 from tailbound.learn.learner import Learner, State, Tally
-from tailbound.learn.parts import AXIS
+from tailbound.learn.parts import AXIS, compile_on, everywhere
 from tailbound.learn.rollout import rollout
 from tailbound.learn.settings import Gains
 from tailbound.policy.network import Network
@@ -40,6 +42,7 @@ class Stretch(NamedTuple):
     batches: Array
     steps: Array
     sums: Tally
+    actors: tuple[Network, ...]  # the sum of those that played
     shortest: Array  # the fewest steps for which any agent acted
     longest: Array
     faults: Faults
@@ -56,8 +59,7 @@ class Simulator:
         signals: Mapping[str, SignalInfo],
         devices: Sequence[Any],
     ) -> None:
-        self.env, self.layout, self.signals = env, layout, signals
-        self.mesh = Mesh(np.array(devices), (AXIS,))
+        self.env, self.layout, self.signals, self.devices = env, layout, signals, devices
 
     def play(
         self, actors: Sequence[Network], seed: Array, purpose: Array, batch: Array, count: int
@@ -66,36 +68,33 @@ class Simulator:
         stream = jnp.uint32(purpose) * _MOST_DEVICES + jnp.uint32(jax.lax.axis_index(AXIS))
         key = jax.random.wrap_key_data(jnp.stack([jnp.uint32(seed), stream]), impl="threefry2x32")
         key = jax.random.fold_in(key, batch)
-        return rollout(self.env, self.layout, self.signals, actors, key, count // self.mesh.size)
-
-    def compile(self, function: Callable[..., Any], out_specs: Any, *example: Any) -> Any:
-        """Trace here, and return a function that compiles. That part may run in another thread."""
-        sharded = jax.shard_map(
-            function, mesh=self.mesh, in_specs=PartitionSpec(), out_specs=out_specs, check_vma=False
+        return rollout(
+            self.env, self.layout, self.signals, actors, key, count // jax.lax.axis_size(AXIS)
         )
-        # A GPU would otherwise round its products, and judge a policy that NumPy does not ship.
-        with jax.default_matmul_precision("highest"):
-            everywhere = NamedSharding(self.mesh, PartitionSpec())
-            return jax.jit(sharded, in_shardings=everywhere).lower(*example).compile
 
     def evaluator(self, actors: Sequence[Network], episodes: int) -> Callable[[], "Evaluator"]:
         """For about `episodes` at a time, in chunks that fit in memory."""
         each = self.layout.horizon * len(self.layout.agents)
         most = max(1, min(_CHUNK_EPISODES, _CHUNK_AGENT_STEPS // each))
-        chunk = math.ceil(min(episodes / self.mesh.size, most)) * self.mesh.size
+        chunk = math.ceil(min(episodes / len(self.devices), most)) * len(self.devices)
 
         def evaluate(actors: Sequence[Network], counters: Array) -> tuple[Outcomes, Faults]:
             episodes = self.play(actors, *counters, count=chunk)
             return episodes.outcomes, _earliest(find_faults(episodes, self.signals))
 
         out_specs = PartitionSpec(None, None, AXIS), PartitionSpec()
-        build = self.compile(evaluate, out_specs, tuple(actors), np.zeros(3, np.uint32))
+        build = compile_on(self.devices, evaluate, out_specs, tuple(actors), np.zeros(3, np.uint32))
         return lambda: Evaluator(self, build(), chunk)
 
     def trainer(self, learner: Learner, state: State) -> Any:
         gains = jax.tree.map(np.float32, learner.plan.gains)
         example = state, gains, np.uint32(0), np.zeros(2, np.float32), np.int32(0)
-        return self.compile(lambda *given: self.advance(learner, *given), PartitionSpec(), *example)
+        return compile_on(
+            self.devices[: learner.plan.devices],
+            partial(self.advance, learner),
+            PartitionSpec(),
+            *example,
+        )
 
     def advance(
         self, learner: Learner, state: State, gains: Gains, seed: Array, pace: Array, steps: Array
@@ -110,6 +109,7 @@ class Simulator:
             batch = learner.plan.batch
             episodes = self.play(state.actors, seed, Purpose.TRAIN, state.batches, batch)
             left = jnp.maximum(pace[0] - pace[1] * so_far.steps, 0)
+            played = jax.tree.map(jnp.add, so_far.actors, state.actors)
             state, tally = learner.step(state, episodes, gains, left)
             lasted = episodes.outcomes.acting.sum(0, dtype=jnp.int32)
             faults, shortest, longest = _earliest(
@@ -119,10 +119,11 @@ class Simulator:
                 so_far.batches + 1,
                 so_far.steps + jax.lax.psum(lasted.max(0).sum(dtype=jnp.int32), AXIS),
                 jax.tree.map(jnp.add, so_far.sums, tally),
+                played,
                 jnp.minimum(so_far.shortest, shortest),
                 jnp.maximum(so_far.longest, -longest),
                 faults,
-                jnp.isfinite(sum(leaf.sum() for leaf in jax.tree.leaves(state.actors))),
+                jnp.isfinite(ravel_pytree((state.actors, state.optimiser.nu))[0]).all(),
             )
 
         def unfinished(carry: tuple[State, Stretch]) -> Array:
@@ -131,8 +132,11 @@ class Simulator:
 
         none, zero = np.int32(NONE), np.int32(0)
         places = dict.fromkeys(self.signals, none)
-        sums = Tally(jnp.zeros_like(state.returns.mean), *[jnp.zeros_like(state.risk_variance)] * 5)
-        start = Stretch(zero, zero, sums, none, zero, Faults(none, none, none, places, places), True)
+        played, faults = (
+            jax.tree.map(jnp.zeros_like, state.actors),
+            Faults(*[none] * 3, places, places),
+        )
+        start = Stretch(zero, zero, learner.empty_tally(), played, none, zero, faults, True)
         return jax.lax.while_loop(unfinished, one_batch, (state, start))
 
 
@@ -146,7 +150,7 @@ class Evaluator(NamedTuple):
     ) -> Iterator[Outcomes]:
         """Exactly `episodes` finished episodes, a chunk at a time, on NumPy."""
         simulator = self.simulator
-        actors = jax.device_put(tuple(actors), NamedSharding(simulator.mesh, PartitionSpec()))
+        actors = jax.device_put(tuple(actors), everywhere(simulator.devices))
         for batch, start in enumerate(range(0, episodes, self.chunk)):
             counters = np.array([seed, purpose, batch], np.uint32)
             outcomes, faults = jax.device_get(self.program(actors, counters))

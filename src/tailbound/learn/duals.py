@@ -1,67 +1,66 @@
-"""Rules that move the multipliers. Every entry is `[constraint, 1]`, over all limits."""
+"""Rules that move one limit's multipliers. Every entry is `[component, 1]`."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 
 from tailbound.arrays import TINY, Array, blend
+from tailbound.learn.schedule import Schedule
 from tailbound.learn.settings import Gains
 
-_HIGHEST_LEVEL = 1e3
+_FLOOR = 0.3  # in units; below it the damped rule is linear, and can reach zero
+_FIRST_LEVEL = 0.7  # starting cautious keeps a policy from settling outside before λ has grown
+_HIGHEST_LEVEL = math.log(1e4)  # keeps an impossible limit's multiplier finite
+_HARDEST_PUSH = 2.0
 
 
 class Dual(NamedTuple):
     multipliers: Array  # in the user's units
-    unit: Array
     level: Array  # the integral of the error, without units
-    error: Array  # smoothed, without units
-    size: Array  # the recent mean square of the error
+    error: Array  # over the last two or three batches, without units
+    size: Array  # the error's recent mean square
 
 
 class Pressure(NamedTuple):
     """What a rule is told after each batch."""
 
     error: Array  # the batch's risk minus the target, in the limit's units
-    spread: Array  # the cost's standard deviation among samples
+    spread: Array  # about how far a change of policy can move the risk
     unit: Array  # the multiplier at which penalty and reward vary alike
 
 
-def new_dual(count: int) -> Dual:
-    return Dual(*np.zeros((5, count, 1), np.float32))
+def new_dual(zeros: Array) -> Dual:
+    return Dual(zeros, zeros + _FIRST_LEVEL, zeros, zeros)
 
 
-def _unitless(dual: Dual, pressure: Pressure, rate: Array) -> tuple[Array, Array]:
-    """The error in units of the cost's spread, or of its own size while that is larger."""
-    size = blend(dual.size, pressure.error**2, rate)
+def _unitless(dual: Dual, pressure: Pressure, schedule: Schedule) -> tuple[Array, Array]:
+    """The error in units of the spread, or of its own recent size while that is larger.
+
+    Clipping instead would bias the rule wherever events are rare.
+    """
+    size = blend(dual.size, pressure.error**2, schedule.recent)
     return pressure.error / jnp.sqrt(pressure.spread**2 + size + TINY), size
 
 
-def damped(dual: Dual, pressure: Pressure, gains: Gains, rate: Array, left: Array) -> Dual:
-    """Proportional-integral control of `log(multiplier / unit + floor)`.
-
-    On a log scale the gains fit any size of multiplier. The floor lets a slack one reach zero.
-    """
-    error, size = _unitless(dual, pressure, rate)
-    smoothed = blend(dual.error, error, gains.smooth)
-    step = gains.integral * (0.05 + left) ** gains.dual_power
-    level = jnp.clip(jnp.where(rate == 1, gains.start, dual.level) + step * error, 0, np.log(_HIGHEST_LEVEL))
-    push = jnp.maximum(level + jnp.clip(gains.proportional * smoothed, -2, 2), 0)
-    return Dual(pressure.unit * gains.floor * jnp.expm1(push), pressure.unit, level, smoothed, size)
+def damped(dual: Dual, pressure: Pressure, gains: Gains, schedule: Schedule) -> Dual:
+    """Proportional-integral control on a log scale, where one gain fits any size of multiplier."""
+    error, size = _unitless(dual, pressure, schedule)
+    smoothed = blend(dual.error, error, 0.5)
+    level = jnp.clip(dual.level + gains.integral * schedule.dual * error, 0, _HIGHEST_LEVEL)
+    push = jnp.clip(gains.proportional * smoothed, -_HARDEST_PUSH, _HARDEST_PUSH)
+    multipliers = pressure.unit * _FLOOR * jnp.expm1(jnp.maximum(level + push, 0))
+    return Dual(multipliers, level, smoothed, size)
 
 
-def plain(dual: Dual, pressure: Pressure, gains: Gains, rate: Array, left: Array) -> Dual:
+def plain(dual: Dual, pressure: Pressure, gains: Gains, schedule: Schedule) -> Dual:
     """The paper's projected dual ascent."""
-    error, size = _unitless(dual, pressure, rate)
-    step = jnp.where(
-        gains.dual_step > 0, gains.dual_step * pressure.error, gains.integral * pressure.unit * error
-    )
-    multipliers = jnp.maximum(dual.multipliers + step, 0)
-    return Dual(multipliers, pressure.unit, dual.level, error, size)
+    error, size = _unitless(dual, pressure, schedule)
+    unitless_step = gains.integral * _FLOOR * pressure.unit * error
+    step = jnp.where(gains.dual_step > 0, gains.dual_step * pressure.error, unitless_step)
+    return dual._replace(multipliers=jnp.maximum(dual.multipliers + step, 0), size=size)
 
 
-RULES: dict[str, Callable[[Dual, Pressure, Gains, Array, Array], Dual]] = {
-    "damped": damped,
-    "plain": plain,
-}
+Rule = Callable[[Dual, Pressure, Gains, Schedule], Dual]
+RULES: dict[str, Rule] = {"damped": damped, "plain": plain}

@@ -1,7 +1,7 @@
 """The training loop: a row of metrics and a candidate policy after each window of batches."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -19,15 +19,25 @@ _LONGEST_CALL = 2_000_000  # agent steps between two updates of the progress bar
 
 
 class Window(NamedTuple):
-    """Averages over a window, and the policy at its end. Risks are in the standard form."""
+    """Averages over a window, of its policies' weights too. Risks are in the standard form."""
 
     steps: int  # since the start
+    episodes: int
     returns: Array
     risks: Array
     spreads: Array
     targets: Array
     multipliers: Array
     actors: tuple[Network, ...]
+
+
+def merge(windows: Sequence[Window]) -> Window:
+    episodes = [window.episodes for window in windows]
+    averages = jax.tree.map(
+        lambda *parts: np.average(parts, 0, episodes).astype(parts[0].dtype),
+        *(window[2:] for window in windows),
+    )
+    return Window(windows[-1].steps, sum(episodes), *averages)
 
 
 class Loop:
@@ -75,24 +85,35 @@ class Loop:
         """The first in the order of the data's flow, which is nearest to the cause."""
         state, learner = jax.device_get(self.state), self.learner
         parts: list[tuple[str, Any]] = [("the variance of the rewards", state.returns)]
-        for constraint, gauge in zip(learner.constraints, state.gauges, strict=True):
-            parts.append((f"the variance of '{constraint.name}'", gauge))
-        parts += [("a multiplier", state.dual), ("a weight of the critic", state.critic)]
+        for constraint, penalty in zip(learner.constraints, state.penalties, strict=True):
+            parts.append((f"the penalty of '{constraint.name}'", penalty))
+        parts.append(("a weight of the critic", (state.baseline, state.critic)))
         for team, actor in zip(learner.layout.teams, state.actors, strict=True):
             parts.append((f"a weight of the policy of {team.agents[0]}'s team", actor))
         for name, part in parts:
             if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(part)):
                 return name
-        return "a weight"
+        return "a gradient"
 
     def _close_window(self) -> Window:
         batches = sum(int(stretch.batches) for stretch in self._open)
-        mean = jax.tree.map(
-            lambda *sums: np.sum(sums, 0, float)[:, 0] / batches, *(s.sums for s in self._open)
+        tally, actors = jax.tree.map(
+            lambda *sums: np.sum(sums, 0, float) / batches,
+            *((s.sums, s.actors) for s in self._open),
         )
-        self._open = []
-        risks, actors = ratio(mean.total, mean.weight), jax.device_get(self.state.actors)
+        returns, cost, weight, spreads, targets, multipliers = (column[:, 0] for column in tally)
+        actors = jax.tree.map(np.float32, actors)
+        episodes, self._open = batches * self.learner.plan.batch, []
         self.windows.append(
-            Window(self.steps, mean.returns, risks, mean.spread, mean.target, mean.multipliers, actors)
+            Window(
+                self.steps,
+                episodes,
+                returns,
+                ratio(cost, weight),
+                spreads,
+                targets,
+                multipliers,
+                actors,
+            )
         )
         return self.windows[-1]

@@ -4,49 +4,45 @@ import math
 from typing import NamedTuple
 
 from tailbound.arrays import Array, namespace
+from tailbound.learn.settings import Plan
 from tailbound.risk.constraints import Constraint
 
 _SURE = 2.0  # standard errors by which a chosen policy should clear the check's interval
-_AIM = 3.0  # more, so that most candidates do
-_WANDER = 0.004  # how far a trained policy strays from its target, in the cost's spread
+_AIM = 2.7  # more, so that the final policy usually does
+_WANDER = 2.0  # how far training strays from its target, in step spreads over batches
 _OTHER_SCENARIOS = 2.0  # the margin's factor when the check does not use training's options
 
 
 class Margin(NamedTuple):
-    """Each width is a multiple of `spread`, the risk's standard deviation among episodes."""
+    """`spread` is always the standard deviation of the risk as one episode measures it."""
 
-    ceiling: float
-    most: float  # half the room between the ceiling and the least possible risk
-    fixed: float | None
-    interval: float  # the check's interval...
-    offset: float  # ...and the part of it that the range adds, whatever the spread
-    noise: float  # the standard error of selection and check together
+    constraint: Constraint
+    plan: Plan
+    check_episodes: int
+    error: float
+    same_scenarios: bool
 
-    @classmethod
-    def of(
-        cls, constraint: Constraint, selection: int, check: int, error: float, same_scenarios: bool
-    ) -> "Margin":
-        evidence, factor = -math.log(error), 1 if same_scenarios else _OTHER_SCENARIOS
-        room = constraint.ceiling - constraint.span[0]
-        reach = max(constraint.worst_cost - constraint.ceiling, 0)
-        return cls(
-            constraint.ceiling,
-            room / 2 if room > 0 else math.inf,
-            constraint.limit.margin,
-            factor * math.sqrt(2 * evidence / check),
-            factor * reach * evidence / check if math.isfinite(reach) else 0,
-            factor * math.sqrt(1 / selection + 1 / check),
-        )
+    def _width(self, spread: Array, known_from: float, standard_errors: float) -> Array:
+        """The check's interval, plus the noise of the check and of our own knowledge."""
+        evidence = -math.log(self.error) / self.check_episodes
+        noise = math.sqrt(1 / known_from + 1 / self.check_episodes)
+        reach = max(self.constraint.worst_cost - self.constraint.ceiling, 0)
+        width = (math.sqrt(2 * evidence) + standard_errors * noise) * spread
+        width += reach * evidence if math.isfinite(reach) else 0
+        return width * (1 if self.same_scenarios else _OTHER_SCENARIOS)
 
-    def target(self, spread: Array, cost_spread: Array) -> Array:
-        """The risk that training aims at."""
-        if self.fixed is not None:
-            return 0 * spread + (self.ceiling - self.fixed)
-        width = (self.interval + _AIM * self.noise) * spread + self.offset + _WANDER * cost_spread
-        return self.ceiling - namespace(spread).minimum(width, self.most)
+    def target(self, spread: Array, step_spread: Array) -> Array:
+        """The risk that training aims at. It gives up at most half the room under the limit."""
+        ceiling, fixed = self.constraint.ceiling, self.constraint.limit.margin
+        if fixed is not None:
+            return 0 * spread + (ceiling - fixed)
+        episodes = self.plan.steps / self.constraint.horizon
+        width = self._width(spread, episodes / 10 + self.plan.selection_episodes, _AIM)
+        width += _WANDER * step_spread * self.plan.batch / episodes
+        room = ceiling - self.constraint.span[0]
+        return ceiling - namespace(spread).minimum(width, room / 2 if room > 0 else math.inf)
 
-    def shortfall(self, risk: float, spread: float) -> float:
-        """How far a risk measured in selection is from being safely shown. Negative if it is."""
-        needed = (self.interval + _SURE * self.noise) * spread + self.offset
-        asked = (self.fixed or 0) - _SURE * self.noise * spread
-        return risk + max(needed, asked) - self.ceiling
+    def shortfall(self, risk: float, spread: float, episodes: int) -> float:
+        """How far a measured risk is from being safely shown. It is negative if it is."""
+        asked = (self.constraint.limit.margin or 0) - _SURE * spread / math.sqrt(episodes)
+        return risk + max(self._width(spread, episodes, _SURE), asked) - self.constraint.ceiling

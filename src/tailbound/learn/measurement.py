@@ -14,6 +14,7 @@ from tailbound.risk.samples import Samples, counted, take_samples
 class Measurement(NamedTuple):
     returns: Array  # the mean for each agent
     samples: list[Samples]  # the counted ones, for each constraint
+    episodes: int
     steps: int
 
 
@@ -32,4 +33,4 @@ def measure(constraints: Sequence[Constraint], chunks: Iterable[Outcomes]) -> Me
             samples = counted(constraint.limit, take_samples(constraint.limit, outcomes.signals))
             parts.append(Samples(*map(np.copy, samples)))  # a view would hold on to every step
     joined = [Samples(*(np.concatenate(p, -1) for p in zip(*parts, strict=True))) for parts in kept]
-    return Measurement(returns / episodes, joined, steps)
+    return Measurement(returns / episodes, joined, episodes, steps)

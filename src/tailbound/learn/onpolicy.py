@@ -10,11 +10,14 @@ import jax.numpy as jnp
 from tailbound.arrays import Array
 from tailbound.learn import optimiser
 from tailbound.learn.episodes import Decisions
+from tailbound.learn.schedule import Schedule
 from tailbound.learn.settings import Gains, Plan
 from tailbound.policy.network import Layer, forward, relu
 from tailbound.policy.spaces import Space
 
 _CHUNK_SAMPLES = 2560  # in one backward pass: few enough to stay in a CPU's cache
+_GPU_CHUNK_SAMPLES = 1_000_000
+_MOST_KEPT = 20_000_000  # activations from the rollout
 _CRITIC_SAMPLES = 512  # enough for one step of the critic
 
 
@@ -43,20 +46,22 @@ def improve(
     lessons: Sequence[ActorLesson],
     critic_lesson: CriticLesson,
     gains: Gains,
-    left: Array,
+    schedule: Schedule,
 ) -> tuple[Weights, optimiser.Memory]:
-    """Take one batch's gradient steps. `left` is the share of training still to come."""
+    """Take one batch's gradient steps."""
     passes = plan.epochs * plan.minibatches
-    if passes > 1:
-        lessons = [lesson._replace(decisions=lesson.decisions._replace(hidden=())) for lesson in lessons]
+    kept = sum(layer.size for lesson in lessons for layer in lesson.decisions.hidden)
+    if passes > 1 or kept > _MOST_KEPT:
+        lessons = [one._replace(decisions=one.decisions._replace(hidden=())) for one in lessons]
     lessons = [_cut(lesson, plan.minibatches) for lesson in lessons]
     steps, *_, episodes = critic_lesson.inputs.shape
-    share = plan.batch // episodes * steps * episodes // plan.minibatches // _CRITIC_SAMPLES
+    share = plan.batch * steps // plan.minibatches // _CRITIC_SAMPLES
     critic_parts = plan.minibatches * _divisor(episodes // plan.minibatches, share)
     critic_lesson = _cut(critic_lesson, critic_parts)
-    entropy = gains.entropy * left**gains.entropy_power
+    entropy = gains.entropy * schedule.entropy
 
-    rates = [gains.learning_rate * left**gains.rate_power] * len(spaces) + [gains.critic_rate * left]
+    rates = [gains.learning_rate] * len(spaces) + [gains.critic_rate]
+    rates = [rate * schedule.learning for rate in rates]
 
     def one_pass(index: Array, carry: Any) -> tuple[Weights, optimiser.Memory]:
         weights, memory = carry
@@ -65,7 +70,7 @@ def improve(
             for space, layers, lesson in zip(spaces, weights, lessons, strict=False)
         ]
         gradients.append(_gradient(_critic_loss, weights[-1], _pick(critic_lesson, index)))
-        return optimiser.step(weights, memory, tuple(gradients), rates, gains.momentum)
+        return optimiser.step(weights, memory, tuple(gradients), rates)
 
     if passes == 1:
         return one_pass(0, (weights, memory))
@@ -121,9 +126,11 @@ def _cut(lesson: Any, parts: int) -> Any:
     """
     steps, agents, _, episodes = jax.tree.leaves(lesson)[0].shape
     episodes //= parts
-    chunks = min(steps, math.ceil(steps * agents * episodes / _CHUNK_SAMPLES))
-    chunks = _divisor(steps, chunks) if 2 * _divisor(steps, chunks) > chunks else chunks
-    length = math.ceil(steps / chunks)
+    samples = _CHUNK_SAMPLES if jax.default_backend() == "cpu" else _GPU_CHUNK_SAMPLES
+    longest = min(steps, max(1, max(samples // agents, 256) // episodes))
+    length = _divisor(steps, longest)
+    if 2 * length < longest:  # No divisor is near, so the last chunk is padded.
+        length = math.ceil(steps / math.ceil(steps / longest))
     chunks = math.ceil(steps / length)
 
     def lay_out(array: Array) -> Array:

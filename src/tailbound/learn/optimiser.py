@@ -22,10 +22,11 @@ def new_memory(weights: Any) -> Memory:
 
 
 def step(
-    weights: tuple[Any, ...], memory: Memory, gradient: tuple[Any, ...], rates: list[Array], momentum
+    weights: tuple[Any, ...], memory: Memory, gradient: tuple[Any, ...], rates: list[Array]
 ) -> tuple[tuple[Any, ...], Memory]:
     """Pool the gradient over the devices, and move each network at its own rate."""
-    adam = optax.scale_by_adam(b1=momentum, b2=0.99)
+    # Less momentum than usual, since lag in the policy makes it circle the limit.
+    adam = optax.scale_by_adam(b1=0.8, b2=0.99)
     flat, rebuild = ravel_pytree(weights)
     direction, memory = adam.update(jax.lax.pmean(ravel_pytree(gradient)[0], AXIS), memory)
     sizes = [sum(leaf.size for leaf in jax.tree.leaves(network)) for network in weights]

@@ -2,10 +2,13 @@
 
 import contextlib
 import os
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 from jax.flatten_util import ravel_pytree
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 AXIS = "episodes"
 
@@ -23,6 +26,23 @@ def claim_devices() -> list[Any]:
                 jax.config.update("jax_num_cpu_devices", cores or 1)
     devices = jax.local_devices()
     return devices if devices[0].platform == "cpu" else devices[:1]
+
+
+def everywhere(devices: Sequence[Any]) -> NamedSharding:
+    return NamedSharding(Mesh(np.array(devices), (AXIS,)), PartitionSpec())
+
+
+def compile_on(
+    devices: Sequence[Any], function: Callable[..., Any], out_specs: Any, *example: Any
+) -> Callable[[], Any]:
+    """Trace here, and return a function that compiles. That part may run in another thread."""
+    sharding = everywhere(devices)
+    sharded = jax.shard_map(
+        function, mesh=sharding.mesh, in_specs=PartitionSpec(), out_specs=out_specs, check_vma=False
+    )
+    # A GPU would otherwise round its products, and judge a policy that NumPy does not ship.
+    with jax.default_matmul_precision("highest"):
+        return jax.jit(sharded, in_shardings=sharding).lower(*example).compile
 
 
 def pooled(tree: Any) -> Any:

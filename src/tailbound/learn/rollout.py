@@ -38,7 +38,7 @@ def rollout(
         (state, acting), (time, draws) = carry, given
         running = acting.any(0, keepdims=True)
         seen = batched(env.observe)(state)
-        teams = tuple(map(_decide, layout.teams, actors, seen, by_team(layout, acting, 0), draws))
+        teams = tuple(map(_decide, layout.teams, actors, seen, layout.by_team(acting, 0), draws))
         view = batched(env.critic_view)(state)
         if view is not None:
             view = jnp.where(running, view.reshape(1, -1, episodes), 0).astype(jnp.float32)
@@ -59,11 +59,6 @@ def rollout(
 
     start = batched(env.reset)(reset_keys), jnp.ones((len(layout.agents), episodes), bool)
     return jax.lax.scan(advance, start, (jnp.arange(layout.horizon), noise))[1]
-
-
-def by_team(layout: Layout, array: Array, axis: int) -> list[Array]:
-    """Cut an axis of all agents into one part for each team."""
-    return jax.lax.split(array, [len(team.agents) for team in layout.teams], axis)
 
 
 def _noise(team: TeamLayout, key: Array, horizon: int, episodes: int) -> Array:
@@ -92,4 +87,6 @@ def _decide(team: TeamLayout, actor: Network, seen: Any, acting: Array, noise: A
 
 def _report(values: Array, reported: Array) -> Signal:
     values = values.reshape(-1, values.shape[-1])
-    return Signal(jnp.where(reported, values, 0).astype(jnp.result_type(values, "float32")), reported)
+    return Signal(
+        jnp.where(reported, values, 0).astype(jnp.result_type(values, "float32")), reported
+    )

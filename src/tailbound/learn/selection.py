@@ -6,10 +6,12 @@ import numpy as np
 
 from tailbound.arrays import TINY, Array
 from tailbound.learn.learner import Learner
-from tailbound.learn.loop import Window
+from tailbound.learn.loop import Window, merge
 from tailbound.learn.measurement import Measurement
 from tailbound.learn.settings import CANDIDATES
 from tailbound.risk.verdicts import component
+
+_DISAGREEMENT = 1.5  # standard errors, past which selection overrules what training measured
 
 
 def choose(
@@ -25,11 +27,14 @@ def choose(
 
 
 def _shortlist(learner: Learner, windows: Sequence[Window]) -> list[Window]:
-    """The last policy, the safest of the late ones, and the best by training's own measure."""
+    """The average of the last tenth, the safest late window, and the best by training's measure.
+
+    Training wanders around its target, and the average of its weights lies much nearer to it.
+    """
     late = len(windows) * 3 // 4
     safest = late + int(_shortfalls(learner, windows[late:]).max(1, initial=-np.inf).argmin())
-    order = dict.fromkeys([len(windows) - 1, safest, *_ranking(learner, windows)])
-    return [windows[index] for index in order][:CANDIDATES]
+    others = [windows[i] for i in dict.fromkeys([safest, *_ranking(learner, windows)])]
+    return [merge(windows[len(windows) * 9 // 10 :]), *others][:CANDIDATES]
 
 
 def _ranking(learner: Learner, windows: Sequence[Window]) -> list[int]:
@@ -39,7 +44,7 @@ def _ranking(learner: Learner, windows: Sequence[Window]) -> list[int]:
 
 
 def _shortfalls(learner: Learner, windows: Sequence[Window]) -> Array:
-    """`[window, constraint]`, on a scale that makes different limits comparable."""
+    """`[window, row]`, on a scale that makes different limits comparable."""
     margins = [
         margin
         for margin, constraint in zip(learner.margins, learner.constraints, strict=True)
@@ -47,7 +52,7 @@ def _shortfalls(learner: Learner, windows: Sequence[Window]) -> Array:
     ]
     gaps = np.array(
         [
-            [m.shortfall(*seen) for m, *seen in zip(margins, w.risks, w.spreads, strict=True)]
+            [m.shortfall(w.risks[row], w.spreads[row], w.episodes) for row, m in enumerate(margins)]
             for w in windows
         ]
     )
@@ -55,7 +60,9 @@ def _shortfalls(learner: Learner, windows: Sequence[Window]) -> Array:
 
 
 def _remeasured(learner: Learner, window: Window, measurement: Measurement) -> Window:
+    """Pool the selection episodes with those that the window's policies played in training."""
     risks, spreads = window.risks.copy(), window.spreads.copy()
+    fresh = measurement.episodes
     parts = (
         (constraint, component(samples, index))
         for constraint, samples in zip(learner.constraints, measurement.samples, strict=True)
@@ -64,5 +71,11 @@ def _remeasured(learner: Learner, window: Window, measurement: Measurement) -> W
     for row, (constraint, samples) in enumerate(parts):
         if samples.known.any():
             risk = constraint.risk(samples)
-            risks[row], spreads[row] = risk.estimate, risk.residuals.std()
-    return window._replace(returns=measurement.returns, risks=risks, spreads=spreads)
+            weights = [window.episodes, fresh]
+            spreads[row] = np.average([spreads[row], risk.residuals.std()], weights=weights)
+            pooled = np.average([risks[row], risk.estimate], weights=weights)
+            leeway = _DISAGREEMENT * spreads[row] / fresh**0.5
+            risks[row] = np.clip(pooled, risk.estimate - leeway, risk.estimate + leeway)
+    return window._replace(
+        episodes=window.episodes + fresh, returns=measurement.returns, risks=risks, spreads=spreads
+    )

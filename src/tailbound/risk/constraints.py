@@ -102,7 +102,7 @@ class Constraint(ABC):
         """Sums over a part of a batch. `adapt` gets their average over the parts."""
         return ()
 
-    def adapt(self, memory: Any, seen: Any, progress: Progress, rate: Array) -> Any:
+    def adapt(self, memory: Any, seen: Any, progress: Progress) -> Any:
         return memory
 
     @abstractmethod

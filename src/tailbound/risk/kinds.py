@@ -12,6 +12,7 @@ from tailbound.risk.measures import value_at_risk
 from tailbound.risk.samples import Samples, sample_weights
 
 FEWEST_INFORMATIVE = 20  # episodes that must vary before an approximate bound is trusted
+_TRACKING = 0.2  # how fast α follows the value at risk, for each batch
 
 
 class Mean(Constraint):
@@ -122,17 +123,17 @@ class CVaR(Constraint):
         above = weights * (past > 0)
         return [part.sum((0, 2))[:, None] for part in (weights, above, above * past)]
 
-    def adapt(self, memory: Quantile, seen: Any, progress: Progress, rate: Array) -> Quantile:
+    def adapt(self, memory: Quantile, seen: Any, progress: Progress) -> Quantile:
         """A damped Newton step toward the quantile, taking the tail to be exponential."""
         if self.limit.alpha is not None:
             return memory
         xp = namespace(memory.alpha)
         share, excess = ratio(seen[1], seen[0]), ratio(seen[2], seen[0])
-        recent = blend(memory.share, share, rate), blend(memory.excess, excess, rate)
+        recent = blend(memory.share, share, _TRACKING), blend(memory.excess, excess, _TRACKING)
         mean, spread = progress.values.mean[0, 0], progress.values.spread[0, 0]
         # The second term takes over when alpha has been left above every sample.
         stride = ratio(recent[1], recent[0]) + 0.1 * spread * xp.exp(-3 * recent[0] / self._tail)
-        alpha = memory.alpha + rate * stride * xp.minimum(share / self._tail - 1, 4)
+        alpha = memory.alpha + _TRACKING * stride * xp.minimum(share / self._tail - 1, 4)
         # By Cantelli's inequality the value at risk lies in this interval.
         highest = mean + spread * math.sqrt(self.tail_level / self._tail)
         return Quantile(xp.clip(alpha, mean - spread, highest), *recent)

@@ -15,9 +15,7 @@ _MOST_BY_DEFAULT = 2_000_000
 _ROOM_LOST = 0.05  # the share of a limit's room that the bound may take for a faultless policy
 
 
-def default_episodes(
-    constraints: Sequence[Constraint], agent_steps_each: int, error: float
-) -> int:
+def default_episodes(constraints: Sequence[Constraint], agent_steps_each: int, error: float) -> int:
     """About a second's worth on a small task, and more where a limit is about rare events."""
     fewest, most = _USUAL_EPISODES
     episodes = min(max(_USUAL_AGENT_STEPS // agent_steps_each, fewest), most)

@@ -46,7 +46,9 @@ class LimitResult(BaseModel):
     multiplier: float | None = None
 
 
-def error_for_each(confidence: float, check_number: int, constraints: Sequence[Constraint]) -> float:
+def error_for_each(
+    confidence: float, check_number: int, constraints: Sequence[Constraint]
+) -> float:
     """The chance of error that one bound may use.
 
     Check k gets `1 / (k (k + 1))` of the run's allowance, which sums to 1 over any number of

@@ -30,7 +30,9 @@ def _limits(report: Report) -> Table:
     for heading in ("Estimate", "Bound", "Verdict"):
         table.add_column(heading, no_wrap=True)
     for limit in report.limits:
-        description = Text.assemble((limit.name, "bold"), "\n", limit.words, "\n", (_detail(limit), "dim"))
+        description = Text.assemble(
+            (limit.name, "bold"), "\n", limit.words, "\n", (_detail(limit), "dim")
+        )
         verdict = Text(limit.verdict, _COLOURS[limit.verdict])
         table.add_row(description, Text(_number(limit, limit.estimate)), _bound(limit), verdict)
     return table
@@ -78,7 +80,11 @@ def _number(limit: LimitResult, value: float | None) -> str:
 
 def _rounded(value: float, gap: float) -> str:
     needed = math.floor(math.log10(abs(value) / gap)) + 2 if value and gap else 0
-    return f"{value:.{min(max(needed, 3), 10)}g}" if abs(value) < 1000 or needed > 6 else f"{value:,.6g}"
+    return (
+        f"{value:.{min(max(needed, 3), 10)}g}"
+        if abs(value) < 1000 or needed > 6
+        else f"{value:,.6g}"
+    )
 
 
 def _conclusion(report: Report) -> Text:

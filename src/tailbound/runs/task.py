@@ -36,7 +36,9 @@ def build_task(spec: Spec, env: EnvLike | None, for_check: bool) -> Task:
     elif options:
         raise InputError("options cannot change a finished environment; pass its class as env=.")
     if not isinstance(env, Environment):
-        raise InputError(f"the simulator is a {type(env).__name__}, not a tailbound.envs.Environment.")
+        raise InputError(
+            f"the simulator is a {type(env).__name__}, not a tailbound.envs.Environment."
+        )
     layout = inspect_environment(env)
     constraints = bind(spec.limits, layout.signals, layout.horizon)
     watched = {e.signal: c.signals[e.signal] for c in constraints for e in c.limit.events}

@@ -81,7 +81,11 @@ def train(
         episodes = check_episodes(spec, judged)
         report = run_check(spec, judged, checker, policy, spec.train.seed, number, episodes, bar)
 
-    report.env_steps, report.seconds, report.folder = loop.steps + steps, seconds | report.seconds, folder
+    report.env_steps, report.seconds, report.folder = (
+        loop.steps + steps,
+        seconds | report.seconds,
+        folder,
+    )
     multipliers = dict(zip(_row_names(task), chosen.multipliers.tolist(), strict=True))
     for limit in report.limits:
         limit.multiplier = multipliers.get(limit.name)
@@ -97,11 +101,10 @@ def _plan(spec: Spec, task: Task, judged: Task) -> tuple[Spec, Learner]:
     episodes = check_episodes(spec, judged)
     error = error_for_each(spec.check.confidence, 1, judged.constraints)
     require_settleable(judged.constraints, episodes, error)
-    plan = make_plan(spec.train, layout.horizon, layout.teams, task.simulator.mesh.size)
+    plan = make_plan(spec.train, layout.horizon, layout.teams, len(task.simulator.devices))
     same_scenarios = task.options == judged.options
     margins = [
-        Margin.of(constraint, plan.selection_episodes, episodes, error, same_scenarios)
-        for constraint in task.constraints
+        Margin(constraint, plan, episodes, error, same_scenarios) for constraint in task.constraints
     ]
     checking = spec.check.model_copy(update={"episodes": episodes})
     full = spec.model_copy(update={"train": plan.settings, "check": checking})
@@ -155,7 +158,7 @@ def _status(task: Task, window: Window) -> str:
 
 
 def _versions(task: Task) -> bytes:
-    devices = task.simulator.mesh.devices
+    devices = task.simulator.devices
     versions = {name: version(name) for name in ("tailbound", "jax", "jaxlib", "numpy", "scipy")}
     machine = {"python": platform.python_version(), "system": platform.platform()}
     hardware = {"device": devices[0].device_kind, "devices": len(devices)}
