@@ -107,7 +107,8 @@ def _check_step(env: Environment, state: Any, step: Any, agents: int) -> None:
         raise _broken(env, f"step must return one reward for each agent, with shape {(agents,)}")
     if step.done is not None and getattr(step.done, "shape", None) not in ((), (agents,)):
         raise _broken(env, "step must return done as one flag, or one for each agent")
-    if jax.tree.structure(state) != jax.tree.structure(step.state):
+    structure: Any = jax.tree.structure(state)
+    if structure != jax.tree.structure(step.state):
         raise _broken(env, "step must return a state with the same parts as reset")
     parts = zip(jax.tree.leaves_with_path(state), jax.tree.leaves(step.state), strict=True)
     for (path, before), after in parts:

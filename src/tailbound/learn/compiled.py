@@ -79,7 +79,7 @@ class Simulator:
         chunk = math.ceil(min(episodes / len(self.devices), most)) * len(self.devices)
 
         def evaluate(actors: Sequence[Network], counters: Array) -> tuple[Outcomes, Faults]:
-            episodes = self.play(actors, *counters, count=chunk)
+            episodes = self.play(actors, counters[0], counters[1], counters[2], chunk)
             return episodes.outcomes, _earliest(find_faults(episodes, self.signals))
 
         out_specs = PartitionSpec(None, None, AXIS), PartitionSpec()
@@ -132,10 +132,8 @@ class Simulator:
 
         none, zero = np.int32(NONE), np.int32(0)
         places = dict.fromkeys(self.signals, none)
-        played, faults = (
-            jax.tree.map(jnp.zeros_like, state.actors),
-            Faults(*[none] * 3, places, places),
-        )
+        played = jax.tree.map(jnp.zeros_like, state.actors)
+        faults = Faults(none, none, none, places, places)
         start = Stretch(zero, zero, learner.empty_tally(), played, none, zero, faults, True)
         return jax.lax.while_loop(unfinished, one_batch, (state, start))
 
@@ -161,4 +159,4 @@ class Evaluator(NamedTuple):
 def _earliest(places: Any) -> Any:
     """The least of each whole number over all devices, in one exchange."""
     leaves, structure = jax.tree.flatten(places)
-    return structure.unflatten(jax.lax.pmin(jnp.stack(leaves).astype(jnp.int32), AXIS))
+    return jax.tree.unflatten(structure, jax.lax.pmin(jnp.stack(leaves).astype(jnp.int32), AXIS))

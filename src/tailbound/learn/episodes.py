@@ -81,8 +81,8 @@ def raise_faults(
         (faults.rewards, agents, "the reward", "is not finite"),
     ]
     for name, place in faults.signals.items():
-        labels, (low, high) = signals[name]
-        labels = tuple(f"entry {label}" for label in labels) if len(labels) > 1 else ("",)
+        parts, (low, high) = signals[name]
+        labels: Sequence[str] = [f"entry {part}" for part in parts] if len(parts) > 1 else [""]
         sources.append((place, labels, f"the signal '{name}'", "is not finite"))
         left = f"left its range [{low:.10g}, {high:.10g}]"
         sources.append((faults.ranges[name], labels, f"the signal '{name}'", left))

@@ -1,6 +1,6 @@
 """Adam over all networks as one long vector, since a CPU charges for each operation."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,7 @@ from tailbound.learn.parts import AXIS
 
 _WARM_UP = 10  # steps
 
-Memory = optax.ScaleByAdamState
+Memory: TypeAlias = optax.ScaleByAdamState
 
 
 def new_memory(weights: Any) -> Memory:

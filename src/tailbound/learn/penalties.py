@@ -71,7 +71,8 @@ class Penalty:
         zeros = np.zeros((len(self.constraint.components), 1), np.float32)
         sides = np.zeros((len(self.constraint.limit.sides), 1, *zeros.shape), np.float32)
         sums, values = Sums(zeros, zeros, zeros, zeros), Moments(sides, sides)
-        return PenaltyState(sums, values, *[zeros] * 3, self.constraint.start(), new_dual(zeros))
+        kind = self.constraint.start()
+        return PenaltyState(sums, values, zeros, zeros, zeros, kind, new_dual(zeros))
 
     def read(self, state: PenaltyState, samples: Samples) -> Reading:
         samples = counted(self.constraint.limit, samples)

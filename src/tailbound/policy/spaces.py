@@ -94,7 +94,7 @@ class Box:
         self.low = np.broadcast_to(np.asarray(low, np.float32), self.shape)
         self.high = np.broadcast_to(np.asarray(high, np.float32), self.shape)
         if not (np.isfinite(self.low) & np.isfinite(self.high) & (self.low <= self.high)).all():
-            raise InputError(f"a Box needs finite bounds with low <= high, not {low} and {high}.")
+            raise InputError(f"a Box needs finite bounds with low <= high, not {low!s}, {high!s}.")
         self.draws = math.prod(self.shape)
         self.outputs = 2 * self.draws
 

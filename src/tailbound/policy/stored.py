@@ -50,7 +50,7 @@ class Policy:
     def act(
         self, observations: Mapping[str, Any], rng: np.random.Generator | None = None
     ) -> dict[str, Any]:
-        """Draw an action for each agent given, with a leading batch axis if its observation has one.
+        """Draw an action for each agent given, with a batch axis if its observation has one.
 
         There is no greedy mode: the verdict holds for the random policy, and for no other.
         """
@@ -69,7 +69,7 @@ class Policy:
         return np.moveaxis(actions, -1, 0) if batch else actions[..., 0][()]
 
     def to_bytes(self) -> bytes:
-        tensors = {}
+        tensors: dict[str, Any] = {}
         for index, network in enumerate(self.networks):
             parts = network.inputs._asdict()
             for depth, layer in enumerate(network.layers):

@@ -11,6 +11,7 @@ Vector = NDArray[np.float64]
 
 _BOLDEST_BET = 0.95  # the share of the capital that one worst-case episode may lose
 _SPIKES = 1.5  # unseen spikes allowed for, for each unit of log(1 / error); set by calibration
+_SKEWED_SPIKES = 30  # more of them, where a small sample is skewed
 
 
 class Average(NamedTuple):
@@ -88,5 +89,6 @@ def _skew_aware(average: Average, error: float) -> float:
     skew = float(((residuals / spread) ** 3).mean()) if spread > 0 else 0.0
     quantile = -float(special.stdtrit(count - 1, error))
     quantile += max(skew, 0) * (2 * quantile**2 + 1) / (6 * math.sqrt(count))  # Cornish-Fisher
-    spikes = _SPIKES * -math.log(error) * float(residuals.max()) / count
+    missed = (_SPIKES + _SKEWED_SPIKES * max(skew, 0) / count) * -math.log(error)
+    spikes = missed * float(residuals.max()) / count
     return average.estimate + quantile * spread / math.sqrt(count) + spikes

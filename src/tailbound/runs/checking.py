@@ -23,7 +23,7 @@ from tailbound.runs.task import EnvLike, Task, build_task
 def check(
     run: str | os.PathLike[str],
     *,
-    episodes: int | None = None,
+    episodes: float | None = None,
     spec: SpecLike | None = None,
     env: EnvLike | None = None,
     progress: bool = False,
@@ -63,7 +63,7 @@ def require_fit(teams: Sequence[TeamLayout], task: Task) -> None:
     """The check's simulator must have the agents and spaces that the policy was made for."""
     if len(teams) != len(task.layout.teams):
         raise InputError(
-            f"the policy has {len(teams)} teams, and the check's simulator {len(task.layout.teams)}."
+            f"the policy has {len(teams)} teams, and the simulator {len(task.layout.teams)}."
         )
     for ours, theirs in zip(teams, task.layout.teams, strict=True):
         for key, value in ours.describe().items():

@@ -1,0 +1,131 @@
+"""Training on tasks whose answer is known."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from particles import CHANCE, CVAR, OtherUnits
+from tasks import Blind, DutyCycle, FuelBudget, SharedLine, Swarm
+
+import tailbound
+from tailbound import InputError, RunError
+from tailbound.envs import Box, Discrete, Environment, MultiDiscrete, Step, Team
+from tailbound.learn.critics import advantages
+
+
+def train(folder, env, limits=None, **settings):
+    limits = env.limits if limits is None else limits
+    spec = {"limits": limits, "train": {"steps": 1e6} | settings, "check": {"episodes": 20_000}}
+    return tailbound.train(spec, folder, env=env)
+
+
+@pytest.mark.parametrize("task", [DutyCycle, SharedLine, FuelBudget, Swarm])
+def test_the_optimum_and_its_multipliers_are_found(tmp_path, task):
+    env = task()
+    report = train(tmp_path, env, steps=2e6)
+    assert report.verdict == "met"
+    assert 0.88 < sum(report.returns.values()) / env.optimum < 1.01
+    for limit, true in zip(report.limits, env.multipliers, strict=False):
+        assert limit.multiplier == pytest.approx(true, rel=0.25, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"algorithm": "maa2c", "weights": "shared"},
+        {"critic": "augmented", "dual": "plain"},
+        {"critic": "generic"},
+    ],
+)
+def test_other_learners_find_the_budget(tmp_path, settings):
+    report = train(tmp_path, FuelBudget(), **settings)
+    assert report.verdict == "met"
+    assert sum(report.returns.values()) > 0.85 * FuelBudget.optimum
+
+
+def test_units_do_not_matter(tmp_path):
+    reports = []
+    for index, env in enumerate([OtherUnits(), OtherUnits(1000, 230, 0.001)]):
+        limits = [env.restate(CHANCE), env.restate(CVAR)]
+        reports.append(train(tmp_path / str(index), env, limits))
+    plain, other = (sum(report.returns.values()) for report in reports)
+    assert [report.verdict for report in reports] == ["met", "met"]
+    assert 1000 * other == pytest.approx(plain, rel=0.02)
+
+
+class Unlike(Environment):
+    """A chooser with a mask, and a mover who leaves after two steps."""
+
+    teams = (Team(["chooser"], MultiDiscrete([3, 2])), Team(["mover"], Box([0, -4], [2, 4])))
+    horizon = 4
+
+    def reset(self, key):
+        return jnp.int32(0)
+
+    def observe(self, time):
+        mask = jnp.array([[True, True, time % 2 == 0, True, True]])
+        return [{"observation": jnp.ones((1, 2, 2)), "action_mask": mask}, jnp.ones((1, 3))]
+
+    def critic_view(self, time):
+        return time
+
+    def step(self, time, actions, key):
+        choice, move = actions[0][0], actions[1][0]
+        rewards = jnp.stack([1.0 * choice[0] - choice[1], 1 - abs(move - 1.5).sum()])
+        return Step(time + 1, rewards, {"move": move}, done=jnp.array([False, time == 1]))
+
+
+def test_unlike_agents_without_limits(tmp_path):
+    report = train(tmp_path, Unlike(), [], steps=3e5)
+    assert report.returns == pytest.approx({"chooser": 6, "mover": 2}, abs=0.3)
+    seen = {"observation": np.ones((2, 2)), "action_mask": [1, 1, 0, 1, 1]}
+    actions = tailbound.load_policy(tmp_path).act({"chooser": seen, "mover": np.ones((7, 3))})
+    assert actions["chooser"].tolist() == [1, 0]
+    assert actions["mover"].shape == (7, 2)
+
+
+def test_unequal_lengths_need_per(tmp_path):
+    limit = {"signal": "crash", "kind": "chance", "above": 0.5, "at_most": 0.2}
+    with pytest.raises(InputError, match="write per"):
+        train(tmp_path, Swarm(), [limit])
+    assert not any(tmp_path.iterdir())
+
+
+class Faulty(Blind):
+    teams = (Team(["a", "b"], Discrete(2)),)
+    horizon = 5
+    limits = ({"signal": "x", "kind": "chance", "above": 1, "at_most": 0.5, "range": [0, 5]},)
+
+    def __init__(self, reward=1.0, signal=1.0):
+        self.reward, self.signal = reward, signal
+
+    def step(self, state, actions, key):
+        rare = jax.random.uniform(key) < 1e-4
+        rewards = jnp.array([1, jnp.where(rare, self.reward, 1)])
+        return Step(state, rewards, {"x": jnp.where(rare, self.signal, 1)})
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        ({"reward": np.inf}, r"the reward \(b\) is not finite"),
+        ({"signal": np.nan}, "the signal 'x' is not finite"),
+        ({"signal": 6.0}, "left its range"),
+    ],
+)
+def test_a_rare_fault_stops_the_run(tmp_path, fault, cause):
+    with pytest.raises(RunError, match=cause):
+        train(tmp_path, Faulty(**fault))
+    assert not (tmp_path / "report.json").exists()
+
+
+def test_diverging_weights_stop_the_run(tmp_path):
+    with pytest.raises(RunError, match="stopped being finite"):
+        train(tmp_path, DutyCycle(), learning_rate=1e30)
+
+
+def test_advantages_run_from_one_step_errors_to_whole_returns():
+    rewards, values = np.random.default_rng(0).random((2, 6, 3, 4), np.float32)
+    one_step, whole = advantages(jnp.array(rewards), jnp.array(values), jnp.array([0.0, 1.0]))
+    np.testing.assert_allclose(one_step[:-1], rewards[:-1] + np.diff(values, axis=0), atol=1e-6)
+    np.testing.assert_allclose(whole, rewards[::-1].cumsum(0)[::-1] - values, atol=1e-5)
