@@ -1,0 +1,54 @@
+"""Lay out the weather, the base loads and the tariff for every step of the chosen days."""
+
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+import numpy as np
+
+from tailbound.arrays import Array
+from tailbound.envs.feeder.days import HOURS, STEPS
+from tailbound.envs.feeder.houses import Conditions
+from tailbound.envs.feeder.options import Options
+from tailbound.envs.feeder.profiles import Profiles
+
+
+class Timetable:
+    def __init__(self, options: Options, profiles: Profiles, days: Sequence[int]) -> None:
+        outdoor, sun = profiles.outdoor[days], profiles.sun[days]
+        daily = (outdoor.mean(1, keepdims=True), HOURS * sun.sum(1, keepdims=True))
+        self.base_load = profiles.base_loads(days).astype("f4")  # [day, step, house]
+        self.weather = np.stack(np.broadcast_arrays(outdoor, sun, *daily), -1).astype("f4")
+        self.tariff = _tariff(options).astype("f4")
+
+    def at(self, day: Array, step: Array) -> Conditions:
+        """The step after the last, which nobody acts on, repeats it."""
+        base_load, weather, tariff = (
+            jnp.asarray(table).at[place].get(mode="clip")
+            for table, place in (
+                (self.base_load, (day, step)),
+                (self.weather, (day, step)),
+                (self.tariff, step),
+            )
+        )
+        return Conditions(base_load, *weather, *tariff[:4], tariff[4:])
+
+
+def _tariff(options: Options) -> Array:
+    """For each step the price, `cheap_hours`, `car_hours`, `car_share` and the clock features."""
+    hour = HOURS * np.arange(STEPS)
+    starts, prices = np.transpose(options.tariff)
+    price = prices[np.searchsorted(starts, hour, "right") - 1]  # the last one runs past midnight
+    changes = np.append(hour[1:][np.diff(price) != 0], 24)
+    lasts = changes[np.searchsorted(changes, hour, "right")] - hour
+    cheap = price == price.min()
+
+    car_hours = np.maximum(options.car_deadline - hour, 0)
+    car_share = np.zeros(STEPS)
+    leaves = round(options.car_deadline / HOURS)
+    for step in range(leaves):
+        cheapest = price[step:leaves] == price[step:leaves].min()
+        car_share[step] = cheapest[0] / cheapest.sum()
+
+    angle = 2 * np.pi * hour / 24
+    clock = (np.sin(angle), np.cos(angle), hour / 24, cheap, cheap * HOURS / lasts)
+    return np.stack([price, cheap * lasts, car_hours, car_share, *clock], 1)

@@ -1,0 +1,143 @@
+"""Read a pandapower JSON file into the arrays of a `Network`.
+
+pandapower builds the admittances, so taps, switches, shunts and line charging mean what they
+mean there.
+"""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.sparse.linalg import splu
+
+from tailbound.arrays import Array
+from tailbound.envs.feeder.files import read_text
+from tailbound.errors import InputError, import_extra
+
+MOST_LOADS = 1_000  # and as many generators: the impedance matrix is dense
+MOST_BUSES = 10_000
+
+_CONSTANT_POWERS = ("sgen", "storage", "motor", "ward")
+_MODELLED = {"bus", "ext_grid", "line", "trafo", "impedance", "shunt", "load", *_CONSTANT_POWERS}
+_MEANINGS = {
+    "gen": "a generator that holds its voltage; an sgen has a fixed power",
+    "asymmetric_load": "an unbalanced load",
+    "asymmetric_sgen": "an unbalanced generator",
+    "trafo3w": "a three-winding transformer",
+    "controller": "a control loop, such as an automatic tap changer",
+}
+
+
+def read_grid(path: Path) -> dict[str, Array]:
+    pandapower = import_extra("pandapower", "feeder")
+    text = read_text(path)
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            net = pandapower.from_json_string(text, convert=True)
+            if not isinstance(net, pandapower.pandapowerNet) or net.bus.empty:
+                raise ValueError("it has no bus table")
+        except Exception as error:  # pandapower raises many kinds
+            raise InputError(f"{path} is not a pandapower JSON network: {error}.") from None
+        _refuse_unmodelled(net, path)
+        # With nothing drawn this always converges, and leaves the matrices behind.
+        powers = {name: net[name].in_service.copy() for name in ("load", "sgen")}
+        for name in powers:
+            net[name]["in_service"] = False
+        try:
+            pandapower.runpp(net, numba=False, lightsim2grid=False)
+        except Exception as error:
+            raise InputError(f"pandapower cannot solve {path} with no load: {error}.") from None
+        for name, in_service in powers.items():
+            net[name]["in_service"] = in_service
+    return _reduced(net, path)
+
+
+def _refuse_unmodelled(net: Any, path: Path) -> None:
+    for name, most in (("bus", MOST_BUSES), ("load", MOST_LOADS), ("sgen", MOST_LOADS)):
+        if len(net[name]) > most:
+            raise InputError(f"{path} has {len(net[name]):,} rows in '{name}', over {most:,}.")
+    for name, table in net.items():
+        if name in _MODELLED or "in_service" not in getattr(table, "columns", ()):
+            continue
+        active = table[table.in_service.astype(bool)]
+        if name == "gen":
+            active = active[~active.slack.astype(bool)]
+        if len(active):
+            meaning = f" ({_MEANINGS[name]})" if name in _MEANINGS else ""
+            raise InputError(
+                f"{path}: {name} {active.index[0]}{meaning} is not modelled; "
+                "remove it or take it out of service."
+            )
+    shares = net.load[net.load.in_service.astype(bool)].filter(regex="^const_").fillna(0)
+    for column in shares.columns[shares.any()]:
+        raise InputError(
+            f"{path}: load {shares[column].ne(0).idxmax()} sets {column}, "
+            "but loads that depend on the voltage are not modelled; set it to 0."
+        )
+
+
+def _reduced(net: Any, path: Path) -> dict[str, Array]:
+    model, lookup = net._ppc["internal"], net._pd2ppc_lookups["bus"]
+    live_buses = net.res_bus.vm_pu.reindex(net.bus.index).notna().to_numpy()
+    live = net.bus.index[live_buses]
+    live_loads, live_sgens = (
+        (table.in_service.astype(bool) & table.bus.isin(live)).to_numpy()
+        for table in (net.load, net.sgen)
+    )
+    if not live_loads.any():
+        raise InputError(f"{path} has no load in service that a source supplies, so no house.")
+    if "Ybus" not in model:
+        raise InputError(f"{path} has no bus but its slack, so no voltage can change.")
+
+    # The solver's own buses: closed bus switches merge some, and open line ends add some.
+    count, kva = model["Ybus"].shape[0], 1000 * model["baseMVA"]
+    free = np.setdiff1d(np.arange(count), model["ref"])
+    fixed, generated = np.zeros((2, count), complex)
+    fixed[free] = -kva * model["Sbus"][free]
+    sgens = net.sgen[live_sgens]
+    made = (1000 * (sgens.p_mw + 1j * sgens.q_mvar) * sgens.scaling).to_numpy(complex)
+    if not np.isfinite(made).all():
+        raise InputError(f"{path}: sgen {sgens.index[~np.isfinite(made)][0]} has no power given.")
+    np.add.at(generated, lookup[sgens.bus.to_numpy(int)], -made)
+    others = np.flatnonzero((fixed != 0) | (generated != 0))
+    nodes = np.concatenate([lookup[net.load.bus[live_loads].to_numpy(int)], others])
+
+    # Column 0 is the voltage with nothing drawn, and the others its slope in each node's current.
+    voltages = np.zeros((count, 1 + len(nodes)), complex)
+    voltages[model["ref"], 0] = model["V"][model["ref"]]
+    injected = -(model["Ybus"] @ voltages)
+    injected[nodes, 1 + np.arange(len(nodes))] = -1 / kva
+    voltages[free] = splu(model["Ybus"][free][:, free].tocsc()).solve(injected[free])
+
+    shown = lookup[live.to_numpy()]
+    place = np.zeros(count, int)
+    place[shown] = np.arange(len(shown))
+    buses, windings = voltages[shown], _winding_currents(net, voltages)
+    return {
+        "live_buses": live_buses,
+        "live_loads": live_loads,
+        "source": place[model["ref"][0]],
+        "node_buses": place[nodes],
+        "fixed": fixed[others],
+        "generated": generated[others],
+        "bus_idle": buses[:, 0],
+        "bus_slope": buses[:, 1:],
+        "winding_idle": windings[:, 0],
+        "winding_slope": windings[:, 1:],
+    }
+
+
+def _winding_currents(net: Any, voltages: Array) -> Array:
+    """As shares of the rated current, by the definition of pandapower's `loading_percent`."""
+    model = net._ppc["internal"]
+    branches = np.arange(*net._pd2ppc_lookups["branch"].get("trafo", (0, 0)))
+    in_use = model["branch_is"][branches]
+    rows, trafos = (np.cumsum(model["branch_is"]) - 1)[branches[in_use]], net.trafo[in_use]
+    rating = trafos.sn_mva * trafos.parallel * trafos.df / model["baseMVA"]
+    sides = []
+    for side, admittance in (("hv", "Yf"), ("lv", "Yt")):
+        nominal = net.bus.vn_kv.loc[trafos[f"{side}_bus"]].to_numpy()
+        scale = (trafos[f"vn_{side}_kv"] / nominal / rating).to_numpy(float)
+        sides.append(scale[:, None] * (model[admittance][rows] @ voltages))
+    return np.concatenate(sides)

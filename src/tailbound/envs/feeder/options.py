@@ -1,0 +1,122 @@
+"""The options of the feeder task."""
+
+from datetime import date
+from itertools import pairwise
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+from zoneinfo import available_timezones
+
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+
+from tailbound.envs.feeder.days import HOURS, parse_days
+from tailbound.errors import suggest
+from tailbound.tables import Number, Positive, Table
+
+DAY_SETS = ("train", "test", "all")
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _day_names(value: Any) -> Any:
+    return [str(day) if isinstance(day, date) else day for day in _listed(value)]
+
+
+def _known_days(entries: tuple[str, ...]) -> tuple[str, ...]:
+    if not parse_days(entries):
+        raise ValueError("the list names no day.")
+    return entries
+
+
+def _on_a_step(hour: float) -> float:
+    if hour % HOURS:
+        raise ValueError(f"the hour {hour} is not a whole quarter; 7.5 is half past seven.")
+    return hour
+
+
+def _rising(ends: tuple[float, float]) -> tuple[float, float]:
+    if ends[0] > ends[1]:
+        raise ValueError(f"it must be [low, high], not {list(ends)}.")
+    return ends
+
+
+_Size = Annotated[Number, Field(ge=0, le=100_000)]
+_Price = Annotated[Number, Field(ge=-1_000, le=1_000)]
+_Sizes = Annotated[tuple[_Size, ...], BeforeValidator(_listed)]  # one, or one for each house
+_Span = Annotated[tuple[_Size, _Size], AfterValidator(_rising)]
+_Hour = Annotated[Number, Field(ge=0, le=24), AfterValidator(_on_a_step)]
+_Days = Annotated[tuple[str, ...], BeforeValidator(_day_names), AfterValidator(_known_days)]
+_Names = Annotated[tuple[str, ...], BeforeValidator(_listed), Field(min_length=1)]
+
+
+class Options(Table):
+    control: Literal["assisted", "raw"] = "assisted"
+
+    days: _Days = ("train",)
+    season: _Days | None = None
+    train_days: _Days | None = None
+    test_days: _Days | None = None
+
+    network: Path | None = None
+    generators: Literal["fixed", "solar", "off"] = "fixed"
+    loads: Path | None = None
+    load_columns: _Names | None = None
+    load_unit: Literal["kW", "W", "kWh", "Wh"] | None = None
+    yearly_kwh: Annotated[Positive, Field(le=1e8)] | None = None
+    weather: Path | None = None
+    temperature_column: str | None = None
+    irradiance_column: str | None = None
+    date_order: Literal["day_first", "month_first"] | None = None
+    timezone: str | None = None
+
+    tariff: tuple[tuple[_Hour, _Price], ...] = ((2, 0.1), (5, 0.3), (17, 0.45), (21, 0.3))
+    export_price: _Price = 0.08
+    wear_price: _Size = 0.02
+    discomfort_price: _Size = 0.5
+    comfort: _Span = (20, 24)
+
+    heat_pump_kw: _Sizes = (4,)
+    battery_kwh: _Sizes = (13.5,)
+    battery_kw: _Sizes = (5,)
+    car_kw: _Sizes = (11,)
+    car_kwh: _Span = (5, 25)
+    car_deadline: Annotated[_Hour, Field(gt=0)] = 7
+    pv_kw: _Sizes = (10.8,)
+    inverter_kva: _Sizes | None = None
+    reactive_kvar: _Sizes | None = None
+
+    @field_validator("days", mode="wrap")
+    @classmethod
+    def _named_set(cls, days: Any, as_list: Any) -> Any:
+        if not isinstance(days, str) or days[:1].isdigit():
+            return as_list(days)
+        if days not in DAY_SETS:
+            raise ValueError(f"'{days}' is no set of days; {suggest(days, DAY_SETS)}")
+        return (days,)
+
+    @field_validator("timezone")
+    @classmethod
+    def _known_zone(cls, zone: str | None) -> str | None:
+        if zone is not None and zone not in available_timezones():
+            raise ValueError(f"'{zone}' is not a time zone such as 'Europe/Berlin'.")
+        return zone
+
+    @field_validator("tariff")
+    @classmethod
+    def _in_order(cls, tariff: Any) -> Any:
+        hours = [hour for hour, _ in tariff]
+        if not hours or any(later <= hour for hour, later in pairwise([*hours, 24])):
+            raise ValueError("it must list [hour, price] with rising hours under 24.")
+        return tariff
+
+    @model_validator(mode="after")
+    def _files_for_their_options(self) -> Self:
+        for file, keys in (
+            ("loads", ("load_columns", "load_unit")),
+            ("weather", ("temperature_column", "irradiance_column")),
+        ):
+            for key in keys:
+                if getattr(self, key) is not None and getattr(self, file) is None:
+                    raise ValueError(f"{key} describes a file, but no '{file}' is given.")
+        return self

@@ -1,0 +1,129 @@
+"""A table of dated numbers in a CSV file, as people save it. Every cell keeps its line."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tailbound.arrays import Array
+from tailbound.envs.feeder.files import read_text
+from tailbound.errors import InputError, import_extra, suggest
+
+DATE = r"\d{1,4}[./-]\d\d?[./-]\d{1,4}|\d\d?[ -][A-Za-z]{3,}[ -]\d{2,4}|[A-Za-z]{3,} \d\d?,? \d{4}"
+MOST_ROWS = 600_000  # over a year of minutes
+_SEPARATORS = "\t;|,"
+_MOST_TITLE_LINES = 100
+_NUMBER = re.compile(r"[-+]?\d*[.,]?\d+([eE][-+]?\d+)?")
+
+
+def at_line(path: Path, line: int, problem: str) -> InputError:
+    return InputError(f"{path}, line {line}: {problem}.")
+
+
+class Sheet:
+    """The header is the last filled line above the first that has a date and a number."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.pandas = path, import_extra("pandas", "feeder")
+        self._text = read_text(path)
+        self._find_header()
+
+    def _find_header(self) -> None:
+        tops = {mark: list(islice(self._rows(mark), _MOST_TITLE_LINES)) for mark in _SEPARATORS}
+        starts = [
+            (line, mark, place)
+            for mark, top in tops.items()
+            for place, (line, cells) in enumerate(top)
+            if _dated(cells) is not None and any(map(_NUMBER.fullmatch, cells))
+        ]
+        if not starts:
+            raise InputError(
+                f"{self.path} has no row with a date, such as 2024-01-31, and a number."
+            )
+        self._start, self.separator, place = min(starts, key=lambda start: start[0])
+        if not place:
+            raise at_line(self.path, self._start, "there is no header above this first row")
+        (self.header_line, self.header), (_, first) = tops[self.separator][place - 1 : place + 1]
+        self.first = dict(enumerate(first))
+        dated = _dated(first) or 0
+        timed = re.match(r"\d\d?:\d\d", self.first.get(dated + 1, "")) and ":" not in first[dated]
+        self.time_columns = [dated, dated + 1] if timed else [dated]
+
+    def _rows(self, separator: str) -> Iterator[tuple[int, list[str]]]:
+        reader = csv.reader(io.StringIO(self._text), delimiter=separator, skipinitialspace=True)
+        try:
+            for row in reader:
+                if any(cells := [cell.strip() for cell in row]):
+                    yield reader.line_num, cells
+        except csv.Error as error:
+            raise at_line(self.path, reader.line_num, str(error)) from None
+
+    @property
+    def value_columns(self) -> list[int]:
+        """Those with a name, right of the time, that do not begin with a second time."""
+        return [
+            column
+            for column, name in enumerate(self.header)
+            if name and column > self.time_columns[-1]
+            if not re.match(rf"{DATE}|\d\d?:\d\d", self.first.get(column, ""))
+        ]
+
+    def column(self, name: str, option: str) -> int:
+        names = [cell.casefold() for cell in self.header]
+        if names.count(name.casefold()) == 1:
+            return names.index(name.casefold())
+        problem = f"no column is named '{name}'; {suggest(name, filter(None, self.header))}"
+        if name.casefold() in names:
+            problem = f"two columns are named '{name}'."
+        raise at_line(self.path, self.header_line, f"{problem} Set env.options.{option}")
+
+    def cells(self, columns: Sequence[int]) -> Any:
+        """A frame of text, labelled by line number and column number."""
+        rows = {}
+        for line, row in self._rows(self.separator):
+            if line < self._start:
+                continue
+            if any(row[len(self.header) :]):
+                raise at_line(
+                    self.path,
+                    line,
+                    f"it has {len(row)} cells under a header of {len(self.header)}; "
+                    "decimal commas need semicolons between the cells",
+                )
+            if len(rows) == MOST_ROWS:
+                raise InputError(f"{self.path} has over {MOST_ROWS:,} rows.")
+            rows[line] = [row[column] if column < len(row) else "" for column in columns]
+        return self.pandas.DataFrame(list(rows.values()), index=list(rows), columns=columns)
+
+    def numbers(self, cells: Any) -> Array:
+        """The cells as finite numbers, with either a decimal point or a decimal comma."""
+        texts = self.pandas.Series(cells.to_numpy().ravel()).str.replace("−", "-")
+        codes, distinct = texts.factorize()
+
+        def refuse(flags: Any, problem: str) -> None:
+            for place in np.flatnonzero(np.asarray(flags)[codes])[:1]:
+                row, column = divmod(int(place), cells.shape[1])
+                name, text = self.header[cells.columns[column]], texts[place]
+                raise at_line(self.path, cells.index[row], f"'{text}' under '{name}' {problem}")
+
+        refuse(distinct == "", "is empty, and gaps are never filled")
+        commas, points = distinct.str.contains(","), distinct.str.contains(".", regex=False)
+        if commas.any() and points.any():
+            refuse(min(commas, points, key=np.sum), "has another decimal mark than the rest")
+        marked = commas | points if commas.any() or self.separator == ";" else commas
+        if distinct[marked].str.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}").all() and not marked.all():
+            refuse(marked, "may have a decimal mark or a thousands mark; save it with no grouping")
+        values = self.pandas.to_numeric(distinct.str.replace(",", "."), errors="coerce")
+        refuse(~np.isfinite(values), "is not a number, and gaps are never filled")
+        return values.to_numpy(float)[codes].reshape(cells.shape)
+
+
+def _dated(cells: Sequence[str]) -> int | None:
+    """The first cell that is a date with no more than a time after it."""
+    pattern = rf"({DATE})([ T,]+\d\d?:\d\d[\w:.+\- ]*)?"
+    return next((place for place, cell in enumerate(cells) if re.fullmatch(pattern, cell)), None)

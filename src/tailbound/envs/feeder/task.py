@@ -1,0 +1,143 @@
+"""The feeder as an environment: one day from midnight, with one agent for each house."""
+
+import copy
+from collections.abc import Callable, Sequence
+from types import MappingProxyType
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from pydantic import ValidationError
+
+from tailbound.arrays import Array
+from tailbound.envs import Box, Environment, Step, Team
+from tailbound.envs.feeder import controls
+from tailbound.envs.feeder.conditions import Timetable
+from tailbound.envs.feeder.days import NAMES, STEPS, divide, spans
+from tailbound.envs.feeder.houses import Conditions, Houses, Orders, Stores, within
+from tailbound.envs.feeder.meters import Meters
+from tailbound.envs.feeder.network import load_network
+from tailbound.envs.feeder.options import DAY_SETS, Options
+from tailbound.envs.feeder.profiles import Profiles
+from tailbound.envs.feeder.rules import droop, selfish, thermostat
+from tailbound.errors import InputError
+from tailbound.runs.spec import _sentence
+
+
+class State(NamedTuple):
+    day: Array  # counted among the task's days
+    step: Array
+    stores: Stores
+    voltage: Array  # at each house, in the step before
+
+
+class Feeder(Environment):
+    """See docs/feeder.md for the model and the options."""
+
+    horizon = STEPS
+    agent_signals = ("bill", "discomfort")
+    path_options = ("network", "loads", "weather")
+    baselines = MappingProxyType({"thermostat": thermostat, "selfish": selfish, "droop": droop})
+
+    def __init__(self, **options: Any) -> None:
+        try:
+            self.options = Options.model_validate(options)
+        except ValidationError as error:
+            raise InputError("env.options." + _sentence(error)) from None
+        self.network = load_network(self.options.network)
+        count = self.network.houses
+        self.houses = Houses(self.options, count)
+        self.profiles = Profiles(self.options, count)
+        self._draw_from(*self._chosen_days())
+
+        shares = {"fixed": (1, 1), "solar": (0, np.nanmax(self.profiles.sun)), "off": (0, 0)}
+        extremes = self.houses.extremes(*self.profiles.load_range())
+        self._meters = Meters(self.network, *extremes, np.array(shares[self.options.generators]))
+        self.ranges = self._meters.ranges
+        names = [f"house_{index}" for index in range(count)]
+        self.teams = [Team(names, Box(-1, 1, (controls.ACTIONS,)))]
+        self._house_buses = self.network.node_buses[:count]
+        self._rule: Callable[[Feeder, Stores, Conditions], Orders] | None = None
+
+    def _chosen_days(self) -> tuple[list[int], str]:
+        options, name = self.options, self.options.days[0]
+        train, test, listed = divide(
+            self.profiles.covered,
+            days=None if name in DAY_SETS else options.days,
+            season=options.season,
+            train_days=options.train_days,
+            test_days=options.test_days,
+        )
+        if listed:
+            return listed, f"chosen days {spans(listed)}"
+        both = sorted(train + test)
+        days, kind = {"train": (train, "training "), "test": (test, "test "), "all": (both, "")}[
+            name
+        ]
+        if not days:
+            raise InputError(
+                f"env.options.days: there are no {kind}days; the loads and the weather together "
+                f"cover {spans(self.profiles.covered)}, so set season, train_days or test_days."
+            )
+        return days, f"{kind}days of {spans(both)}"
+
+    def _draw_from(self, days: Sequence[int], description: str) -> None:
+        self._days, self._description = list(days), description
+        self.days = tuple(NAMES[day] for day in days)
+        self.timetable = Timetable(self.options, self.profiles, self._days)
+        self.scenarios = len(days)
+        counted = description if len(days) > 1 else description.replace("days", "day", 1)
+        self.scope = f"The verdict covers the {len(days)} {counted}, and no others."
+
+    def split(self) -> tuple[Self, Self]:
+        """The same task on three of every four of its days, and on the fourth."""
+        if len(self._days) < 2:
+            raise InputError("env.options.days: one day is too few to hold any out.")
+        held = self._days[min(2, len(self._days) - 1) :: 4]
+        first, second = copy.copy(self), copy.copy(self)
+        first._draw_from(sorted(set(self._days) - set(held)), f"kept {self._description}")
+        second._draw_from(held, f"held-out {self._description}")
+        return first, second
+
+    def following(self, rule: Callable[["Feeder", Stores, Conditions], Orders]) -> Self:
+        """The same task, with the devices following `rule` instead of the actions."""
+        ruled = copy.copy(self)
+        ruled._rule = rule
+        return ruled
+
+    def generation(self, now: Conditions) -> Array:
+        """The share of their power that the network's own generators give."""
+        return {"fixed": 1.0, "solar": now.sun, "off": 0.0}[self.options.generators]
+
+    def reset(self, key: Array) -> State:
+        day_key, car_key = jax.random.split(key)
+        return self.start(jax.random.randint(day_key, (), 0, len(self.days), jnp.int32), car_key)
+
+    def start(self, day: Array, key: Array) -> State:
+        """The first state of the day that has this place in `days`."""
+        step = jnp.zeros((), jnp.int32)
+        draws = jax.random.uniform(key, (self.houses.count,), jnp.float32)
+        stores = self.houses.at_midnight(self.timetable.at(day, step), draws)
+        idle = abs(self.network.bus_idle[self._house_buses])
+        return State(jnp.asarray(day, jnp.int32), step, stores, jnp.asarray(idle, jnp.float32))
+
+    def observe(self, state: State) -> list[Array]:
+        now, pv_kw = self.timetable.at(state.day, state.step), self.houses.pv_kw
+        own = (*state.stores, state.voltage, now.base_load, pv_kw * now.sun, pv_kw * now.day_sun)
+        shared = (now.outdoor, now.mean_outdoor, now.price, *now.clock)
+        return [jnp.stack(jnp.broadcast_arrays(*own, *shared), 1)]
+
+    def step(self, state: State, actions: Sequence[Array], key: Array) -> Step:
+        houses, now = self.houses, self.timetable.at(state.day, state.step)
+        if self._rule:
+            orders = self._rule(self, state.stores, now)
+        else:
+            control = controls.raw if self.options.control == "raw" else controls.assisted
+            orders = control(houses, state.stores, now, within(actions[0], -1, 1))
+        p, q = houses.powers(now, orders)
+        stores = houses.advance(state.stores, now, orders)
+        cost, bill, discomfort = houses.costs(now, orders, p, stores)
+        signals = self._meters.read(self.network.flow(p, q, self.generation(now)), p.sum() > 0)
+        after = State(state.day, state.step + 1, stores, signals["voltage"][self._house_buses])
+        return Step(after, -cost, {**signals, "bill": bill, "discomfort": discomfort})
