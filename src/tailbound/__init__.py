@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tailbound.errors import InputError as InputError
     from tailbound.errors import RunError as RunError
+    from tailbound.policy.export import export as export
     from tailbound.policy.stored import Policy as Policy
     from tailbound.policy.stored import load_policy as load_policy
     from tailbound.risk.limits import Limit as Limit
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
     from tailbound.risk.measures import occupation_measure as occupation_measure
     from tailbound.risk.measures import value_at_risk as value_at_risk
     from tailbound.runs.checking import check as check
+    from tailbound.runs.doctor import doctor as doctor
+    from tailbound.runs.equilibrium import equilibrium as equilibrium
     from tailbound.runs.report import Report as Report
     from tailbound.runs.spec import Spec as Spec
     from tailbound.runs.spec import load_spec as load_spec
@@ -22,10 +25,13 @@ if TYPE_CHECKING:
 # Each name loads on first use, so that acting with a policy never imports JAX.
 _HOMES = {
     "errors": ("InputError", "RunError"),
+    "policy.export": ("export",),
     "policy.stored": ("Policy", "load_policy"),
     "risk.limits": ("Limit",),
     "risk.measures": ("cvar", "effective_horizon", "occupation_measure", "value_at_risk"),
     "runs.checking": ("check",),
+    "runs.doctor": ("doctor",),
+    "runs.equilibrium": ("equilibrium",),
     "runs.report": ("Report",),
     "runs.spec": ("Spec", "load_spec"),
     "runs.training": ("train",),

@@ -4,7 +4,10 @@ Batched arrays put the episode on the last axis and time, where there is any, on
 `[time, agent, feature, episode]`. The long last axis is what a CPU vectorises over.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
 
 Array: TypeAlias = Any
 
@@ -24,6 +27,17 @@ def ratio(top: Array, bottom: Array) -> Array:
 def blend(old: Array, new: Array, rate: Array) -> Array:
     """One step of a moving average."""
     return old + rate * (new - old)
+
+
+def joined(parts: Sequence[Array], steps: int = 0, time_axis: int = 0) -> Array:
+    """Episodes side by side, padded with zeros to the longest, or to `steps` if that is more."""
+    shape = [*parts[0].shape[:-1], sum(part.shape[-1] for part in parts)]
+    shape[time_axis] = max(steps, *(part.shape[time_axis] for part in parts))
+    whole, start = np.zeros(shape, parts[0].dtype), 0
+    for part in parts:
+        whole[(*map(slice, part.shape[:-1]), slice(start, start + part.shape[-1]))] = part
+        start += part.shape[-1]
+    return whole
 
 
 class Moments(NamedTuple):

@@ -1,8 +1,9 @@
 """The `tailbound` command. Heavy imports wait until a command needs them."""
 
+import signal
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import App, CycloptsError, Parameter
 
@@ -17,7 +18,14 @@ app = App(
     help="Train agents under shared safety limits, and get an honest verdict on each limit.",
     default_parameter=Parameter(negative=()),
     result_action="return_int_as_exit_code_else_zero",
+    help_format="plaintext",
+    suppress_keyboard_interrupt=False,
 )
+Overrides = Annotated[
+    tuple[str, ...],
+    Parameter(name="--set", help="Replaces a key of the spec, as in train.steps=1e6. Repeatable."),
+]
+Scheduler = Annotated[str | None, Parameter(help="The address of a Dask scheduler to work on.")]
 
 
 @app.command
@@ -27,7 +35,9 @@ def train(
     *,
     out: Path | None = None,
     seed: int | None = None,
-    overrides: Annotated[tuple[str, ...], Parameter(name="--set")] = (),
+    overrides: Overrides = (),
+    resume: bool = False,
+    scheduler: Scheduler = None,
 ) -> int:
     """Train a policy for each agent, check every limit, and write a run folder.
 
@@ -35,33 +45,108 @@ def train(
         spec: A TOML file with the simulator and the limits.
         out: A new or empty folder. By default, the next free one below runs/.
         seed: Replaces train.seed.
-        overrides: Replaces one key of the spec, as in train.steps=1e6. May be repeated.
+        resume: Go on with the run in --out. A larger budget extends a finished one.
     """
+    changes = _changes(spec, overrides)
+    return _conclude(
+        tailbound.train(
+            spec,
+            out,
+            seed=seed,
+            overrides=changes,
+            resume=resume,
+            scheduler=scheduler,
+            progress=True,
+        )
+    )
+
+
+@app.command
+def check(
+    run: Path | None = None,
+    /,
+    *,
+    episodes: float | None = None,
+    spec: Path | None = None,
+    controller: str | None = None,
+    scheduler: Scheduler = None,
+) -> int:
+    """Judge a saved policy, or a controller of your own, on fresh episodes.
+
+    Args:
+        run: A run folder. With --controller it may be a spec.
+        episodes: Replaces check.episodes.
+        spec: Another spec, whose simulator and limits replace the run's own.
+        controller: The module:function to judge instead, on the episodes of the run's report.
+    """
+    given: dict[str, Any] = {"episodes": episodes, "spec": spec, "controller": controller}
+    return _conclude(tailbound.check(run, **given, scheduler=scheduler, progress=True))
+
+
+@app.command
+def doctor(spec: Path, /, *, overrides: Overrides = ()) -> None:
+    """Play a few random episodes, and show spaces, signals, speed, seeding and limits.
+
+    Args:
+        spec: A TOML file with the simulator and the limits.
+    """
+    from tailbound.runs.summary import diagnosis
+
+    _show(diagnosis(tailbound.doctor(spec, overrides=_changes(spec, overrides), progress=True)))
+
+
+@app.command
+def export(run: Path, /, *, onnx: Path) -> None:
+    """Write one ONNX file for each agent.
+
+    Args:
+        run: A run folder.
+        onnx: The folder for the files.
+    """
+    print(*tailbound.export(run, onnx).values(), sep="\n")
+
+
+@app.command
+def equilibrium(run: Path, /, *, agent: tuple[str, ...] = (), steps: float | None = None) -> None:
+    """Retrain one agent at a time with the others frozen, and show what it could still gain.
+
+    Args:
+        run: A run folder.
+        agent: The agent to retrain. Repeatable. By default, each in turn.
+        steps: For each agent. By default, half of the run's.
+    """
+    from tailbound.runs.summary import plain_table
+
+    rows = [
+        {
+            "Agent": response.agent,
+            "Return": f"{response.own_return:.4g}",
+            "Could gain": f"{response.gain:.3g} ± {response.gain_error:.2g}",
+            "Limits then": response.verdict,
+        }
+        for response in tailbound.equilibrium(run, agents=agent, steps=steps, progress=True)
+    ]
+    _show(plain_table(rows))
+
+
+def _changes(spec: Path, overrides: tuple[str, ...]) -> dict[str, Any]:
     from tailbound.runs.spec import load_spec, parse_override
 
     changes = dict(map(parse_override, overrides))
     load_spec(spec, changes)  # A slip in the spec should not wait for JAX to load.
-    return _conclude(tailbound.train(spec, out, seed=seed, overrides=changes, progress=True))
+    return changes
 
 
-@app.command
-def check(run: Path, /, *, episodes: float | None = None, spec: Path | None = None) -> int:
-    """Judge a saved policy on fresh episodes.
+def _show(renderable: Any) -> None:
+    from rich.console import Console
 
-    Args:
-        run: A run folder.
-        episodes: Replaces check.episodes.
-        spec: Another spec, whose simulator and limits replace the run's own.
-    """
-    return _conclude(tailbound.check(run, episodes=episodes, spec=spec, progress=True))
+    Console().print(renderable)
 
 
 def _conclude(report: "Report") -> int:
-    from rich.console import Console
-
     from tailbound.runs.summary import summary
 
-    Console().print(summary(report))
+    _show(summary(report))
     return 0 if report.verdict == "met" else 3
 
 
@@ -70,13 +155,14 @@ def main(arguments: list[str] | None = None) -> int:
     try:
         return app(arguments, exit_on_error=False, print_error=False)
     except (InputError, CycloptsError) as error:
-        return _fail(str(error), 2)
+        return _fail(error, str(error), 2)
     except (RunError, OSError) as error:
-        return _fail(str(error), 1)
-    except KeyboardInterrupt:
-        return _fail("stopped before a verdict.", 130)
+        return _fail(error, str(error), 1)
+    except KeyboardInterrupt as stop:
+        number = stop.args[0] if stop.args else signal.SIGINT
+        return _fail(stop, "stopped. What was saved is kept, and --resume goes on.", 128 + number)
 
 
-def _fail(sentence: str, status: int) -> int:
-    print(f"tailbound: {sentence}", file=sys.stderr)
+def _fail(error: BaseException, sentence: str, status: int) -> int:
+    print(*getattr(error, "__notes__", ()), f"tailbound: {sentence}", sep="\n", file=sys.stderr)
     return status

@@ -1,7 +1,8 @@
 """What a simulator written in JAX provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -35,6 +36,12 @@ class Environment(ABC):
     horizon: int  # the most steps that an episode has
     ranges: Mapping[str, tuple[float, float]] = MappingProxyType({})  # that signals never leave
     agent_signals: Sequence[str] = ()  # signals with an entry for each agent, until it is done
+    private_rewards = False  # whether each reward depends on that agent's actions alone
+    scope: str | None = None  # a sentence for the report on what the episodes stand for
+    scenarios: int | None = None  # how many recorded cases, such as days, the episodes draw from
+    totals: Sequence[str] = ()  # agent signals whose sums over an episode the report draws
+    clock: tuple[str, float] = ("step", 1)  # the unit of time in pictures, and a step in it
+    baselines: Mapping[str, "Rule"] = MappingProxyType({})  # drawn beside the policy in the report
 
     @abstractmethod
     def reset(self, key: Array) -> Any:
@@ -42,7 +49,7 @@ class Environment(ABC):
 
     @abstractmethod
     def observe(self, state: Any) -> Sequence[Any]:
-        """For each team an array `[agent, ...]`, or `{"observation": ..., "action_mask": ...}`."""
+        """For each team an array `[agent, ...]`, or a dictionary of them with any `action_mask`."""
 
     @abstractmethod
     def step(self, state: Any, actions: Sequence[Array], key: Array) -> Step:
@@ -51,3 +58,20 @@ class Environment(ABC):
     def critic_view(self, state: Any) -> Array | None:
         """What the critic sees in training. By default it sees every observation."""
         return None
+
+    def split(self) -> "tuple[Environment, Environment] | None":
+        """The task on most of its `scenarios`, and on the others, which then size the margin."""
+        return None
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A controller that acts inside the simulator's step, as droop acts inside a power flow.
+
+    Calling it on an environment gives one that ignores its actions and follows the rule.
+    """
+
+    install: Callable[[Any], Environment]
+
+    def __call__(self, env: Environment) -> Environment:
+        return self.install(env)

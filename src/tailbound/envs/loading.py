@@ -11,13 +11,17 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from tailbound.errors import InputError, suggest
+from tailbound.errors import InputError, suggest, users_code
 
-BUILT_IN = {"particles": "tailbound.envs.particles:Particles"}
+BUILT_IN = {
+    "particles": "tailbound.envs.particles:Particles",
+    "feeder": "tailbound.envs.feeder:Feeder",
+}
 
 
 def find_function(name: str, folder: Path | None) -> Callable[..., Any]:
     """The `module:function` that `name` stands for, looked for in `folder` first."""
+    folder = folder and folder.resolve()
     if name in BUILT_IN:
         name, folder = BUILT_IN[name], None
     module_name, colon, function_name = name.partition(":")
@@ -28,7 +32,8 @@ def find_function(name: str, folder: Path | None) -> Callable[..., Any]:
         )
     if module_name.endswith(".py") or not all(map(str.isidentifier, module_name.split("."))):
         raise InputError(f"'{name}' must be module:function, with no folder and no .py.")
-    module = _import(module_name, folder)
+    with users_code(f"importing '{module_name}'"):
+        module = _import(module_name, folder)
     function = getattr(module, function_name, None)
     if not callable(function):
         public = [key for key, value in vars(module).items() if callable(value) and key[0] != "_"]
@@ -38,7 +43,21 @@ def find_function(name: str, folder: Path | None) -> Callable[..., Any]:
     return function
 
 
-def call_with_options(function: Callable[..., Any], options: Mapping[str, Any]) -> Any:
+def build(given: Any, options: Mapping[str, Any], folder: str | None = None) -> Any:
+    """The simulator, from a function that makes it or from itself."""
+    if not isinstance(given, type) and (hasattr(given, "step") or not callable(given)):
+        if options:
+            raise InputError("options cannot change a finished simulator; pass its class as env=.")
+        return given
+    paths = {
+        key: str(Path(folder, options[key]))
+        for key in getattr(given, "path_options", ())
+        if folder and isinstance(options.get(key), str) and Path(folder, options[key]).is_file()
+    }
+    return _call_with_options(given, {**options, **paths})
+
+
+def _call_with_options(function: Callable[..., Any], options: Mapping[str, Any]) -> Any:
     signature = inspect.signature(function)
     if not any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values()):
         for key in options:

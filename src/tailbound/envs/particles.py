@@ -22,6 +22,7 @@ class State(NamedTuple):
 
 class Particles(Environment):
     horizon = 25
+    private_rewards = True
 
     def __init__(self, actions: str = "discrete", agents: int = 2, start: str = "safe") -> None:
         for key, value, known in (
@@ -56,5 +57,6 @@ class Particles(Environment):
             push = jnp.stack([1.0 * (push == 1) - (push == 2), 1.0 * (push == 3) - (push == 4)], 1)
         velocity = 0.75 * state.velocity + 0.5 * push
         position = jnp.clip(state.position + 0.1 * velocity, -1, 1)
-        rewards = -self.weights * jnp.linalg.norm(position - TARGET, axis=1)
+        # The tiny term keeps the slope finite on the target itself.
+        rewards = -self.weights * jnp.sqrt(((position - TARGET) ** 2).sum(1) + 1e-20)
         return Step(State(position, velocity), rewards, {"position_sum": position.sum()})

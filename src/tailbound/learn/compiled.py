@@ -2,54 +2,37 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from enum import IntEnum
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.flatten_util import ravel_pytree
 from jax.sharding import PartitionSpec
 
 from tailbound.arrays import Array
-from tailbound.envs.base import Environment
+from tailbound.envs.base import Environment, Rule
 from tailbound.envs.layout import Layout
+from tailbound.errors import users_code
+from tailbound.learn.controlled import Controlled
 from tailbound.learn.episodes import NONE, Episodes, Faults, Outcomes, find_faults, raise_faults
-from tailbound.learn.learner import Learner, State, Tally
-from tailbound.learn.parts import AXIS, compile_on, everywhere
+from tailbound.learn.learner import Learner
+from tailbound.learn.parts import AXIS, compile_on, earliest, everywhere, stream_key
 from tailbound.learn.rollout import rollout
 from tailbound.learn.settings import Gains
+from tailbound.learn.simulator import Evaluator, Purpose, Simulator, Trainer
+from tailbound.learn.state import State, Stretch
 from tailbound.policy.network import Network
 from tailbound.risk.constraints import SignalInfo
+from tailbound.simulators.episode import Function
 
-_MOST_DEVICES = 4096
 _CHUNK_EPISODES = 512  # on one device
-_CHUNK_AGENT_STEPS = 4_000_000
+_CHUNK_AGENT_STEPS = 500_000
+_GPU_FACTOR = 32
+_CALL_AGENT_STEPS = 1_000_000  # between two chances to save or stop
 
 
-class Purpose(IntEnum):
-    """Each has its own stream of episodes. Check number k uses `CHECK + k`."""
-
-    TRAIN = 0
-    SELECT = 1
-    CHECK = 2
-
-
-class Stretch(NamedTuple):
-    """What a run of batches measured."""
-
-    batches: Array
-    steps: Array
-    sums: Tally
-    actors: tuple[Network, ...]  # the sum of those that played
-    shortest: Array  # the fewest steps for which any agent acted
-    longest: Array
-    faults: Faults
-    healthy: Array  # whether the learner's numbers are all finite
-
-
-class Simulator:
+class Compiled(Simulator):
     """Plays episodes of a JAX environment."""
 
     def __init__(
@@ -60,103 +43,125 @@ class Simulator:
         devices: Sequence[Any],
     ) -> None:
         self.env, self.layout, self.signals, self.devices = env, layout, signals, devices
+        self._programs: dict[Any, Callable[[], Any]] = {}
 
-    def play(
-        self, actors: Sequence[Network], seed: Array, purpose: Array, batch: Array, count: int
+    def _play(
+        self, players: Any, key: Array, first: Array, count: int, nudges: Any = None
     ) -> Episodes:
-        """This device's share of a batch. Different counters give independent episodes."""
-        stream = jnp.uint32(purpose) * _MOST_DEVICES + jnp.uint32(jax.lax.axis_index(AXIS))
-        key = jax.random.wrap_key_data(jnp.stack([jnp.uint32(seed), stream]), impl="threefry2x32")
-        key = jax.random.fold_in(key, batch)
-        return rollout(
-            self.env, self.layout, self.signals, actors, key, count // jax.lax.axis_size(AXIS)
+        """This device's share of `count` episodes. The key and an episode's number decide it."""
+        share = count // jax.lax.axis_size(AXIS)
+        numbers = first + share * jax.lax.axis_index(AXIS) + jnp.arange(share)
+        with users_code("the simulator"):
+            return rollout(self.env, self.layout, self.signals, players, key, numbers, nudges)
+
+    def _once(self, key: Any, trace: Callable[[], Callable[[], Any]]) -> Callable[[], Any]:
+        if key not in self._programs:
+            self._programs[key] = trace()
+        return self._programs[key]
+
+    def evaluator(self, actors: Sequence[Network], episodes: int) -> Callable[[], Evaluator]:
+        chunk, shapes = self._chunk(episodes), str(jax.tree.map(np.shape, actors))
+        build = self._once((chunk, shapes), lambda: self._trace(chunk, tuple(actors)))
+        return lambda: _Evaluator(self, build(), chunk).outcomes
+
+    def controlled(self, controller: Function, episodes: int) -> Evaluator:
+        rule, chunk = controller.load(), self._chunk(episodes)
+        if isinstance(rule, Rule):
+            ruled = Compiled(rule(self.env), self.layout, self.signals, self.devices)
+            return _Evaluator(ruled, ruled._trace(chunk, None)(), chunk).outcomes
+        alone = Compiled(self.env, self.layout, self.signals, self.devices[:1])
+        asker = Controlled(self.layout, controller)
+        program = alone._trace(chunk, None, asker)()
+        return _Evaluator(alone, partial(asker.run, program), chunk).outcomes
+
+    def at_random(self, episodes: int) -> Evaluator:
+        whole = Compiled(
+            self.env, self.layout, {**self.layout.signals, **self.signals}, self.devices
         )
+        chunk = self._chunk(episodes)
+        return _Evaluator(whole, whole._trace(chunk, None)(), chunk).outcomes
 
-    def evaluator(self, actors: Sequence[Network], episodes: int) -> Callable[[], "Evaluator"]:
-        """For about `episodes` at a time, in chunks that fit in memory."""
+    @cached_property
+    def halves(self) -> "tuple[Compiled, Compiled] | None":
+        """On most of the scenarios, and on the others."""
+        if (envs := self.env.split()) is None:
+            return None
+        most, others = (Compiled(env, self.layout, self.signals, self.devices) for env in envs)
+        return most, others
+
+    def _chunk(self, episodes: int) -> int:
         each = self.layout.horizon * len(self.layout.agents)
-        most = max(1, min(_CHUNK_EPISODES, _CHUNK_AGENT_STEPS // each))
-        chunk = math.ceil(min(episodes / len(self.devices), most)) * len(self.devices)
+        most = max(8, min(_CHUNK_EPISODES, _CHUNK_AGENT_STEPS // each))
+        most *= 1 if self.devices[0].platform == "cpu" else _GPU_FACTOR
+        return math.ceil(min(episodes / len(self.devices), most)) * len(self.devices)
 
-        def evaluate(actors: Sequence[Network], counters: Array) -> tuple[Outcomes, Faults]:
-            episodes = self.play(actors, counters[0], counters[1], counters[2], chunk)
-            return episodes.outcomes, _earliest(find_faults(episodes, self.signals))
+    def _trace(self, chunk: int, actors: Any, asker: Controlled | None = None) -> Callable[[], Any]:
+        def evaluate(actors: Any, counters: Array) -> tuple[Outcomes, Faults]:
+            key = stream_key(counters[0], counters[1])
+            episodes = self._play(asker or actors, key, counters[2], chunk)
+            return episodes.outcomes, earliest(find_faults(episodes, self.signals))
 
         out_specs = PartitionSpec(None, None, AXIS), PartitionSpec()
-        build = compile_on(self.devices, evaluate, out_specs, tuple(actors), np.zeros(3, np.uint32))
-        return lambda: Evaluator(self, build(), chunk)
+        return compile_on(self.devices, evaluate, out_specs, actors, np.zeros(3, np.uint32))
 
-    def trainer(self, learner: Learner, state: State) -> Any:
-        gains = jax.tree.map(np.float32, learner.plan.gains)
-        example = state, gains, np.uint32(0), np.zeros(2, np.float32), np.int32(0)
-        return compile_on(
-            self.devices[: learner.plan.devices],
-            partial(self.advance, learner),
-            PartitionSpec(),
-            *example,
+    def trainer(self, learner: Learner, state: State) -> Trainer:
+        example = state, learner.gains, np.zeros(2, np.float32), np.int32(0)
+        devices, advance = self.devices[: learner.plan.devices], partial(self._advance, learner)
+        build = self._once(
+            _structure(learner), lambda: compile_on(devices, advance, PartitionSpec(), *example)
         )
+        return _Trainer(learner, build())
 
-    def advance(
-        self, learner: Learner, state: State, gains: Gains, seed: Array, pace: Array, steps: Array
+    def _advance(
+        self, learner: Learner, state: State, gains: Gains, pace: Array, steps: Array
     ) -> tuple[State, Stretch]:
-        """Train until `steps` are taken or a fault appears.
-
-        `pace` holds the share of training still to come, and the share that one step takes.
-        """
+        """Train until `steps` are taken or a fault appears."""
 
         def one_batch(carry: tuple[State, Stretch]) -> tuple[State, Stretch]:
             state, so_far = carry
-            batch = learner.plan.batch
-            episodes = self.play(state.actors, seed, Purpose.TRAIN, state.batches, batch)
-            left = jnp.maximum(pace[0] - pace[1] * so_far.steps, 0)
-            played = jax.tree.map(jnp.add, so_far.actors, state.actors)
-            state, tally = learner.step(state, episodes, gains, left)
-            lasted = episodes.outcomes.acting.sum(0, dtype=jnp.int32)
-            faults, shortest, longest = _earliest(
-                (find_faults(episodes, self.signals), lasted.min(), -lasted.max())
-            )
-            return state, Stretch(
-                so_far.batches + 1,
-                so_far.steps + jax.lax.psum(lasted.max(0).sum(dtype=jnp.int32), AXIS),
-                jax.tree.map(jnp.add, so_far.sums, tally),
-                played,
-                jnp.minimum(so_far.shortest, shortest),
-                jnp.maximum(so_far.longest, -longest),
-                faults,
-                jnp.isfinite(ravel_pytree((state.actors, state.optimiser.nu))[0]).all(),
-            )
+            key = jax.random.fold_in(stream_key(gains.seed, Purpose.TRAIN), state.batches)
+            play = partial(self._play, state.actors, key, 0, learner.plan.batch)
+            return learner.step(state, so_far, play, gains, pace)
 
         def unfinished(carry: tuple[State, Stretch]) -> Array:
             sound = jnp.stack(jax.tree.leaves(carry[1].faults)).min() == NONE
-            return sound & carry[1].healthy & (carry[1].steps < steps)
+            return sound & carry[1].healthy & (carry[1].sums.steps < steps)
 
-        none, zero = np.int32(NONE), np.int32(0)
-        places = dict.fromkeys(self.signals, none)
-        played = jax.tree.map(jnp.zeros_like, state.actors)
-        faults = Faults(none, none, none, places, places)
-        start = Stretch(zero, zero, learner.empty_tally(), played, none, zero, faults, True)
-        return jax.lax.while_loop(unfinished, one_batch, (state, start))
+        return jax.lax.while_loop(unfinished, one_batch, (state, learner.no_stretch(state)))
 
 
-class Evaluator(NamedTuple):
-    simulator: Simulator
+def _structure(learner: Learner) -> str:
+    """All that a training program is compiled for. It is given the other numbers as it runs."""
+    given = {"at_most", "at_least", "above", "below", "level", "alpha", "margin"}
+    limits = [
+        {key: value is None if key in given else value for key, value in constraint.limit}
+        for constraint in learner.constraints
+    ]
+    traced = {"seed", "steps", "minutes", "learning_rate", "entropy", "dual_step"}
+    return str((limits, learner.plan.settings.model_dump(exclude=traced), learner.plan.devices))
+
+
+class _Trainer(Trainer):
+    def __init__(self, learner: Learner, program: Any) -> None:
+        self.learner, self._program = learner, program
+
+    def advance(self, state: State, pace: Array, steps: int, during: str) -> tuple[State, Stretch]:
+        most = max(1, _CALL_AGENT_STEPS // len(self.learner.layout.agents))
+        return self._program(state, self.learner.gains, pace, np.int32(min(steps, most)))
+
+
+class _Evaluator(NamedTuple):
+    simulator: Compiled
     program: Any
     chunk: int
 
     def outcomes(
-        self, actors: Sequence[Network], seed: int, purpose: int, episodes: int, during: str
+        self, actors: Sequence[Network] | None, seed: int, purpose: int, episodes: int, during: str
     ) -> Iterator[Outcomes]:
-        """Exactly `episodes` finished episodes, a chunk at a time, on NumPy."""
         simulator = self.simulator
-        actors = jax.device_put(tuple(actors), everywhere(simulator.devices))
-        for batch, start in enumerate(range(0, episodes, self.chunk)):
-            counters = np.array([seed, purpose, batch], np.uint32)
+        actors = jax.device_put(actors and tuple(actors), everywhere(simulator.devices))
+        for start in range(0, episodes, self.chunk):
+            counters = np.array([seed, purpose, start], np.uint32)
             outcomes, faults = jax.device_get(self.program(actors, counters))
             raise_faults(faults, simulator.layout.agents, simulator.signals, during)
             yield jax.tree.map(lambda array, keep=episodes - start: array[..., :keep], outcomes)
-
-
-def _earliest(places: Any) -> Any:
-    """The least of each whole number over all devices, in one exchange."""
-    leaves, structure = jax.tree.flatten(places)
-    return jax.tree.unflatten(structure, jax.lax.pmin(jnp.stack(leaves).astype(jnp.int32), AXIS))

@@ -9,13 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from tailbound.arrays import TINY, Array, Moments, blend, ratio
-from tailbound.learn.onpolicy import CriticLesson
+from tailbound.learn.gradients import CriticLesson, Layers, by_time, flat
 from tailbound.learn.parts import pooled
 from tailbound.learn.schedule import Schedule
 from tailbound.learn.settings import Gains
-from tailbound.policy.network import Network, forward, new_network, standardise
+from tailbound.policy.network import forward, new_network
 
 _WIDEST = 256
+_BEYOND = 0.5  # the weight of each further episode's length, after an episode was cut
 
 
 class Baseline(NamedTuple):
@@ -41,12 +42,19 @@ class Baseline(NamedTuple):
 class Situation(NamedTuple):
     """What a critic is given about a batch."""
 
-    view: Array  # [time, 1, feature, episode]
+    view: Array  # standardised, [time, 1, feature, episode]
     history: Sequence[Array]  # each [time, feature, episode]
     streams: Array  # each agent's reward, then each penalty, as [time, stream, episode]
     running: Array
     multipliers: Array
     units: Array
+    sharing: Array
+    actions: Array | None = None  # for a critic of joint actions
+    beyond: "Situation | None" = None  # after a cut; its `running` is the streams that go on
+
+    @property
+    def final(self) -> Array:
+        return self.running & ~_following(self.running)
 
 
 @dataclass(frozen=True)
@@ -63,59 +71,60 @@ class Critic:
         rng: np.random.Generator,
         hidden: Sequence[int],
         horizon: int,
-        view: int,
-        history: int,
+        inputs: int,
         agents: int,
         penalties: int,
-    ) -> tuple[Network, Baseline]:
+    ) -> tuple[Layers, Baseline]:
         heads = agents + penalties * (self.form == "structured")
-        inputs = view + history + 1 + penalties * (self.form == "augmented")
+        inputs += 1 + penalties * (self.form == "augmented")
         hidden = [max(width, min(8 * heads, _WIDEST)) for width in hidden]
-        network = new_network(rng, [inputs, *hidden, heads])
-        scaling = Moments(*(moment[:, :view] for moment in network.inputs))
         zeros = np.zeros((horizon, heads, 1), np.float32)
-        return network._replace(inputs=scaling), Baseline(zeros, zeros[0])
+        return new_network(rng, [inputs, *hidden, heads]).layers, Baseline(zeros, zeros[0])
 
     def evaluate(
-        self,
-        network: Network,
-        baseline: Baseline,
-        seen: Situation,
-        gains: Gains,
-        schedule: Schedule,
+        self, layers: Layers, baseline: Baseline, seen: Situation, gains: Gains, schedule: Schedule
     ) -> tuple[Baseline, Array, CriticLesson]:
         """Each agent's advantages for `r - λ·p`, and what the critic should learn."""
-        structured = self.form == "structured"
-        streams = seen.streams if structured else combine(seen.streams, seen.multipliers)
-        steps, _, episodes = streams.shape
+        structured, prices = self.form == "structured", (seen.multipliers, seen.sharing)
+        streams = seen.streams if structured else combine(seen.streams, *prices)
+        steps, heads, _ = streams.shape
+        if seen.beyond is not None:
+            outputs = forward(layers, self.inputs(seen.beyond)[0])
+            later = seen.beyond.running[:, :heads] * (
+                baseline.by_time[0] + baseline.spread * outputs
+            )
+            streams += seen.final * _BEYOND * later
         baseline = baseline.absorb(streams, seen.running, schedule.recent)
 
-        inputs = self._inputs(network, seen)
-        outputs = forward(
-            network.layers, jnp.moveaxis(inputs, 0, 2).reshape(1, -1, steps * episodes)
-        )
-        outputs = jnp.moveaxis(outputs.reshape(-1, steps, episodes), 1, 0)
+        inputs = self.inputs(seen)
+        outputs = by_time(forward(layers, flat(inputs))[0], steps)
         values = seen.running * (baseline.by_time + baseline.spread * outputs)
-        traces = schedule.trace(jnp.stack([gains.reach, gains.critic_reach]), steps)
+        reaches = jnp.stack([gains.reach, gains.critic_reach])
+        traces = schedule.trace(reaches, steps)
         for_actors, for_critic = advantages(streams, values, traces)
 
         targets = jnp.clip(outputs + for_critic / baseline.spread, -100, 100)
         lesson = CriticLesson(inputs, targets[:, None], seen.running[:, None])
-        return baseline, combine(for_actors, seen.multipliers) if structured else for_actors, lesson
+        return baseline, combine(for_actors, *prices) if structured else for_actors, lesson
 
-    def _inputs(self, network: Network, seen: Situation) -> Array:
-        steps, _, episodes = seen.streams.shape
+    def inputs(self, seen: Situation) -> Array:
+        steps, *_, episodes = seen.view.shape
         extras = [*seen.history, np.linspace(-1.5, 1.5, steps)[:, None, None]]
         if self.form == "augmented":
             extras.append(jnp.log1p(ratio(seen.multipliers, seen.units)))
+        extras += [] if seen.actions is None else [seen.actions]
         extras = [jnp.broadcast_to(x, (steps, x.shape[-2], episodes))[:, None] for x in extras]
-        return jnp.concatenate([standardise(network.inputs, seen.view), *extras], 2, jnp.float32)
+        return jnp.concatenate([seen.view, *extras], 2, jnp.float32)
 
 
-def combine(streams: Array, multipliers: Array) -> Array:
-    """`r_i - λ·p` for each agent."""
-    agents = streams.shape[1] - len(multipliers)
-    return streams[:, :agents] - (multipliers * streams[:, agents:]).sum(1, keepdims=True)
+def combine(streams: Array, multipliers: Array, sharing: Array) -> Array:
+    """`r_i - w_i λ·p` for each agent."""
+    agents = len(sharing)
+    return streams[:, :agents] - sharing * (multipliers * streams[:, agents:]).sum(1, keepdims=True)
+
+
+def _following(series: Array) -> Array:
+    return jnp.concatenate([series[1:], jnp.zeros_like(series[:1])])
 
 
 def traced_sums(increments: Array, traces: Array) -> Array:
@@ -135,5 +144,4 @@ def advantages(streams: Array, values: Array, traces: Array) -> Array:
 
     Nothing is discounted here, so a violation at step 500 counts as much as its limit says.
     """
-    following = jnp.concatenate([values[1:], jnp.zeros_like(values[:1])])
-    return traced_sums(streams + following - values, traces)
+    return traced_sums(streams + _following(values) - values, traces)

@@ -3,8 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from tailbound.arrays import Array, namespace
+from tailbound.envs.layout import Layout
 from tailbound.errors import InputError, RunError
+from tailbound.policy.network import Network, standardise
 from tailbound.risk.constraints import Constraint, SignalInfo
 from tailbound.risk.samples import Signal
 
@@ -17,7 +21,7 @@ class Decisions(NamedTuple):
     observations: Array
     mask: Array | None
     drawn: Array
-    log_probability: Array
+    log_probability: Array = None
     hidden: tuple[Array, ...] = ()  # the network's activations, if the collector kept them
 
 
@@ -38,6 +42,48 @@ class Episodes(NamedTuple):
     teams: tuple[Decisions, ...]
     view: Array | None  # the critic's, `[time, 1, feature, episode]`
     outcomes: Outcomes
+    ending: "Episodes | None" = None  # one more step's observations, of agents who were cut off
+
+    @property
+    def critic_view(self) -> Array:
+        if self.view is not None:
+            return self.view
+        steps, _, count = self.outcomes.acting.shape
+        parts = [team.observations.reshape(steps, 1, -1, count) for team in self.teams]
+        return namespace(parts[0]).concatenate(parts, 2)
+
+    def scaled(self, actors: Sequence[Network]) -> "Episodes":
+        """With the observations as the actors' networks take them."""
+        teams = tuple(
+            team._replace(observations=standardise(actor.inputs, team.observations))
+            for team, actor in zip(self.teams, actors, strict=True)
+        )
+        return self._replace(teams=teams, view=self.critic_view)
+
+
+def blank_episodes(layout: Layout, signals: Mapping[str, SignalInfo]) -> Episodes:
+    """One step of one episode, for its shapes."""
+
+    def zeros(*shape: int, dtype: type = np.float32) -> Array:
+        return np.zeros((1, *shape, 1), dtype)
+
+    teams = tuple(
+        Decisions(
+            zeros(len(team.agents), team.inputs),
+            team.mask and zeros(len(team.agents), team.actions.outputs, dtype=bool),
+            zeros(len(team.agents), team.actions.draws),
+        )
+        for team in layout.teams
+    )
+    view = zeros(1, layout.state_size) if layout.state_size else None
+    acting = zeros(len(layout.agents), dtype=bool)
+    reports = {
+        name: Signal(zeros(len(labels)), zeros(len(labels), dtype=bool))
+        for name, (labels, _) in signals.items()
+    }
+    seen = tuple(Decisions(team.observations, None, None) for team in teams)
+    ending = Episodes(seen, view, Outcomes(None, acting, {})) if layout.continues else None
+    return Episodes(teams, view, Outcomes(zeros(len(layout.agents)), acting, reports), ending)
 
 
 class Faults(NamedTuple):
@@ -63,7 +109,7 @@ def find_faults(episodes: Episodes, signals: Mapping[str, SignalInfo]) -> Faults
 
     unusable = [~xp.isfinite(team.observations).all(2) for team in episodes.teams]
     return Faults(
-        first(xp.concatenate(unusable, 1)),
+        first(xp.concatenate(unusable, 1)) if unusable else NONE,
         NONE if episodes.view is None else first(~xp.isfinite(episodes.view).all(2)),
         first(~xp.isfinite(outcomes.rewards)),
         {name: first(~xp.isfinite(signal.values)) for name, signal in outcomes.signals.items()},
@@ -72,7 +118,11 @@ def find_faults(episodes: Episodes, signals: Mapping[str, SignalInfo]) -> Faults
 
 
 def raise_faults(
-    faults: Faults, agents: Sequence[str], signals: Mapping[str, SignalInfo], during: str
+    faults: Faults,
+    agents: Sequence[str],
+    signals: Mapping[str, SignalInfo],
+    during: str,
+    episode: str = "an episode",
 ) -> None:
     """Name the earliest fault, which is the likeliest cause of the others."""
     sources = [
@@ -94,7 +144,7 @@ def raise_faults(
     if found:
         step, index, labels, what, problem = min(found, key=lambda fault: fault[0])
         whose = f" ({labels[index]})" if labels[index] else ""
-        raise RunError(f"{what}{whose} {problem} at step {step} of an episode, {during}.")
+        raise RunError(f"{what}{whose} {problem} at step {step} of {episode}, {during}.")
 
 
 def require_per(constraints: Sequence[Constraint], shortest: int, longest: int) -> None:

@@ -1,55 +1,35 @@
-"""One primal-dual step: episodes -> multipliers -> penalties -> advantages -> new weights."""
+"""One primal-dual step: episodes -> multipliers -> penalties -> new weights."""
 
-import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.flatten_util import ravel_pytree
 
 from tailbound.arrays import Array, Moments, blend
 from tailbound.envs.layout import Layout
-from tailbound.learn import onpolicy, optimiser
-from tailbound.learn.critics import Baseline, Critic, Situation
 from tailbound.learn.duals import RULES
-from tailbound.learn.episodes import Episodes
-from tailbound.learn.margins import Margin
-from tailbound.learn.parts import pooled
-from tailbound.learn.penalties import Penalty, PenaltyState
+from tailbound.learn.episodes import NONE, Episodes, Faults, blank_episodes, find_faults
+from tailbound.learn.maddpg import Maddpg
+from tailbound.learn.margins import Check, Margin
+from tailbound.learn.method import Method, Play
+from tailbound.learn.onpolicy import OnPolicy
+from tailbound.learn.parts import AXIS, earliest, pooled
+from tailbound.learn.pathwise import Pathwise
+from tailbound.learn.penalties import Penalty, rows
 from tailbound.learn.schedule import Schedule
-from tailbound.learn.settings import Gains, Plan
-from tailbound.policy.network import Network, new_network, standardise
+from tailbound.learn.settings import Gains, Plan, make_plan
+from tailbound.learn.sharing import even_out, new_sharing
+from tailbound.learn.state import State, Stretch, Sums, Tally
+from tailbound.policy.network import new_network
 from tailbound.risk.constraints import Constraint, SignalInfo
-from tailbound.risk.samples import Samples, take_samples
+from tailbound.risk.samples import take_samples
 
 _ENOUGH_FOR_SCALING = 32  # episodes
-
-
-class State(NamedTuple):
-    """Everything that training carries from one batch to the next."""
-
-    batches: Array
-    actors: tuple[Network, ...]
-    critic: Network
-    baseline: Baseline
-    optimiser: optimiser.Memory
-    returns: Moments  # within a batch, averaged over the whole run
-    length: Array  # of a recent episode
-    penalties: tuple[PenaltyState, ...]
-
-
-class Tally(NamedTuple):
-    """What a batch measured: `[agent, 1]`, then `[row, 1]` over all limits' components."""
-
-    returns: Array
-    cost: Array
-    weight: Array
-    spread: Array
-    target: Array
-    multipliers: Array
+_METHODS: dict[str, type[Method]] = {"maddpg": Maddpg, "pathwise": Pathwise}
 
 
 @dataclass(frozen=True)
@@ -57,106 +37,111 @@ class Learner:
     layout: Layout
     signals: Mapping[str, SignalInfo]  # those that a limit watches
     constraints: Sequence[Constraint]
-    margins: Sequence[Margin]
+    check: Check
     plan: Plan
 
     @cached_property
+    def margins(self) -> list[Margin]:
+        return [Margin(constraint, self.plan, self.check) for constraint in self.constraints]
+
+    @cached_property
     def penalties(self) -> list[Penalty]:
-        rule = RULES[self.plan.settings.dual]
-        return [Penalty(*pair, rule) for pair in zip(self.constraints, self.margins, strict=True)]
+        return [Penalty(c, RULES[self.plan.settings.dual]) for c in self.constraints]
 
     @cached_property
-    def critic(self) -> Critic:
-        return Critic(self.plan.settings.critic)
+    def method(self) -> Method:
+        kind = _METHODS.get(self.plan.settings.algorithm, OnPolicy)
+        return kind(self.layout, self.plan, self.penalties)
 
     @cached_property
-    def rows(self) -> int:
-        return sum(len(constraint.components) for constraint in self.constraints)
+    def gains(self) -> Gains:
+        gains = self.plan.gains._replace(aims=tuple(margin.aim for margin in self.margins))
+        return jax.tree.map(np.float32, gains)._replace(seed=np.uint32(gains.seed))
 
-    def start(self, seed: int) -> State:
-        layout, settings, rng = self.layout, self.plan.settings, np.random.default_rng(seed)
+    def resized(self, horizon: int, length: int) -> "Learner":
+        """For episodes of another length, which Python simulators only reveal as they go."""
+        layout = self.layout._replace(horizon=horizon, length=length)
+        plan = make_plan(self.plan.asked, layout, self.plan.most_devices, self.plan.steps)
+        return replace(self, layout=layout, plan=plan)
+
+    def start(self) -> State:
+        layout, settings = self.layout, self.plan.settings
+        rng, agents = np.random.default_rng(settings.seed), len(layout.agents)
         actors = tuple(
             new_network(
                 rng,
-                [math.prod(team.observation_shape), *settings.hidden, team.actions.outputs],
+                [team.inputs, *settings.hidden, team.actions.outputs],
                 len(team.agents),
                 shared=settings.weights == "shared",
             )
             for team in layout.teams
         )
-        agents, history = len(layout.agents), sum(p.history_size for p in self.penalties)
-        critic, baseline = self.critic.start(
-            rng, settings.hidden, layout.horizon, layout.critic_size, history, agents, self.rows
-        )
-        memory = optimiser.new_memory([network.layers for network in (*actors, critic)])
-        returns = Moments(*np.zeros((2, agents, 1), np.float32))
-        penalties = tuple(penalty.start() for penalty in self.penalties)
+        zeros = np.zeros((1, layout.critic_size, 1), np.float32)
         return State(
-            np.int32(0), actors, critic, baseline, memory, returns, np.float32(0), penalties
+            np.int32(0),
+            actors,
+            np.ones((agents, 1), np.float32),
+            Moments(zeros, zeros + 1),
+            Moments(*np.zeros((2, agents, 1), np.float32)),
+            np.float32(0),
+            tuple(penalty.start() for penalty in self.penalties),
+            new_sharing(layout.agents, settings.fixed_sharing),
+            self.method.start(rng, actors, blank_episodes(layout, self.signals)),
         )
 
-    def empty_tally(self) -> Tally:
-        return Tally(
-            *(np.zeros((n, 1), np.float32) for n in [len(self.layout.agents)] + [self.rows] * 5)
-        )
+    def no_stretch(self, state: State) -> Stretch:
+        sizes = [len(self.layout.agents)] * 2 + [
+            sum(len(c.components) for c in self.constraints)
+        ] * 5
+        tally = Tally(*(np.zeros((size, 1), np.float32) for size in sizes))
+        played = jax.tree.map(lambda array: np.zeros(array.shape, np.float32), state.actors)
+        none, zero = np.int32(NONE), np.int32(0)
+        places = dict.fromkeys(self.signals, none)
+        faults = Faults(none, none, none, places, places)
+        return Stretch(Sums(zero, zero, zero, tally, played), none, zero, faults, np.True_)
 
     def step(
-        self, state: State, episodes: Episodes, gains: Gains, left: Array
-    ) -> tuple[State, Tally]:
-        """Learn from one device's part of a batch. `left` is the share of training to come."""
-        schedule, outcomes = Schedule(state.batches, left), episodes.outcomes
-        samples = [take_samples(c.limit, outcomes.signals) for c in self.constraints]
-        new, tally = self._measure(state, episodes, samples, gains, schedule)
+        self, state: State, so_far: Stretch, play: Play, gains: Gains, pace: Array
+    ) -> tuple[State, Stretch]:
+        """Learn from one device's part of a batch.
 
-        situation = self._situation(new, episodes, samples)
-        baseline, advantages, critic_lesson = self.critic.evaluate(
-            new.critic, new.baseline, situation, gains, schedule
+        `pace` holds the share of training to come before `so_far`, and the share of one step.
+        """
+        left = jnp.maximum(pace[0] - pace[1] * so_far.sums.steps, 0)
+        schedule = Schedule(state.batches, left)
+        episodes, notes = self.method.collect(play)
+        new, tally = self._measure(state, episodes, gains, schedule)
+        layers, memory = self.method.improve(
+            new, episodes.scaled(state.actors), notes, gains, schedule
         )
-        # Only the combined advantage is scaled: scaling rewards alone would change who gives way.
-        moments = pooled(Moments.of(advantages, outcomes.acting, (0, 2)))
-        advantages = outcomes.acting * (advantages - moments.mean) / moments.spread
-        lessons = [
-            onpolicy.ActorLesson(
-                team._replace(observations=standardise(actor.inputs, team.observations)),
-                own,
-                acting,
-            )
-            for team, actor, own, acting in zip(
-                episodes.teams,
-                state.actors,
-                self.layout.by_team(advantages[:, :, None], 1),
-                self.layout.by_team(outcomes.acting[:, :, None], 1),
-                strict=True,
-            )
-        ]
-        networks = (*new.actors, new.critic)
-        weights, memory = onpolicy.improve(
-            self.plan,
-            [team.actions for team in self.layout.teams],
-            tuple(network.layers for network in networks),
-            new.optimiser,
-            lessons,
-            critic_lesson,
-            gains,
-            schedule,
+        actors = tuple(a._replace(layers=own) for a, own in zip(new.actors, layers, strict=True))
+        new = new._replace(actors=actors, method=memory)
+        new = jax.tree.map(lambda now, was: now.astype(was.dtype), new, state)
+
+        lasted = episodes.outcomes.acting.sum(0, dtype=jnp.int32)
+        faults, shortest, longest = earliest(
+            (find_faults(episodes, self.signals), lasted.min(), -lasted.max())
         )
-        *actors, critic = (n._replace(layers=w) for n, w in zip(networks, weights, strict=True))
-        new = new._replace(actors=tuple(actors), critic=critic, baseline=baseline, optimiser=memory)
-        return jax.tree.map(lambda now, was: now.astype(was.dtype), new, state), tally
+        steps = jax.lax.psum(episodes.outcomes.running.sum(dtype=jnp.int32), AXIS)
+        return new, Stretch(
+            jax.tree.map(
+                jnp.add, so_far.sums, Sums(1, self.plan.batch, steps, tally, state.actors)
+            ),
+            jnp.minimum(so_far.shortest, shortest),
+            jnp.maximum(so_far.longest, -longest),
+            faults,
+            jnp.isfinite(ravel_pytree((new.actors, memory.optimiser.nu))[0]).all(),
+        )
 
     def _measure(
-        self,
-        state: State,
-        episodes: Episodes,
-        samples: Sequence[Samples],
-        gains: Gains,
-        schedule: Schedule,
+        self, state: State, episodes: Episodes, gains: Gains, schedule: Schedule
     ) -> tuple[State, Tally]:
         """Bring every scale and multiplier up to date."""
         outcomes = episodes.outcomes
-        inputs = [*(team.observations for team in episodes.teams), _view(episodes)]
+        samples = [take_samples(c.limit, outcomes.signals) for c in self.constraints]
+        inputs = [*(team.observations for team in episodes.teams), episodes.critic_view]
         present = [*self.layout.by_team(outcomes.acting[:, :, None], 1), outcomes.running[:, None]]
-        readings, returns, length, scalings = pooled(
+        readings, returns, length, (*scalings, view) = pooled(
             (
                 list(map(Penalty.read, self.penalties, state.penalties, samples)),
                 Moments.of(outcomes.rewards.sum(0), 1.0, (1,)),
@@ -164,9 +149,11 @@ class Learner:
                 list(map(_input_moments, inputs, present)),
             )
         )
-        *actors, critic = (
-            network._replace(inputs=network.inputs.absorb(moments, schedule.lifelong))
-            for network, moments in zip((*state.actors, state.critic), scalings, strict=True)
+        # A frozen policy keeps its scaling, and so does one that is retrained beside it.
+        share = schedule.lifelong * state.learning.min()
+        actors = tuple(
+            actor._replace(inputs=actor.inputs.absorb(moments, share))
+            for actor, moments in zip(state.actors, scalings, strict=True)
         )
         usual = Moments(*map(blend, state.returns, returns, [schedule.lifelong] * 2))
         length = blend(state.length, length, schedule.recent)
@@ -174,53 +161,35 @@ class Learner:
         variance = (usual.variance + (1e-4 * usual.mean) ** 2).mean()
         spread = jnp.sqrt(jnp.where(variance > 0, variance, 1))
         penalties = tuple(
-            penalty.update(own, reading, spread, length, gains, schedule)
-            for penalty, own, reading in zip(self.penalties, state.penalties, readings, strict=True)
+            penalty.update(own, reading, aim, spread, length, gains, schedule)
+            for penalty, own, reading, aim in zip(
+                self.penalties, state.penalties, readings, gains.aims, strict=True
+            )
         )
+        sharing = state.sharing
+        if self.plan.settings.sharing == "even":
+            sharing = even_out(sharing, returns.mean, gains.integral, schedule)
         tally = Tally(
             returns.mean.astype(jnp.float32),
-            _rows([reading.sums.cost for reading in readings]),
-            _rows([reading.sums.weight for reading in readings]),
-            _rows([own.recent.episode_spread for own in penalties]),
-            _rows([own.target for own in penalties]),
-            _rows([own.dual.multipliers for own in penalties]),
+            sharing.weights.astype(jnp.float32),
+            rows([reading.sums.cost for reading in readings]),
+            rows([reading.sums.weight for reading in readings]),
+            rows([own.recent.episode_spread for own in penalties]),
+            rows([own.target for own in penalties]),
+            rows([own.dual.multipliers for own in penalties]),
         )
         return state._replace(
             batches=state.batches + 1,
-            actors=tuple(actors),
-            critic=critic,
+            actors=actors,
+            view=state.view.absorb(view, schedule.lifelong),
             returns=usual,
             length=length,
             penalties=penalties,
+            sharing=sharing,
         ), tally
-
-    def _situation(self, state: State, episodes: Episodes, samples: Sequence[Samples]) -> Situation:
-        streams, history, running = [episodes.outcomes.rewards], [], episodes.outcomes.running
-        for penalty, own, taken in zip(self.penalties, state.penalties, samples, strict=True):
-            streams.append(penalty.stream(own, taken, running, state.length))
-            history += penalty.history(own, taken)
-        return Situation(
-            _view(episodes),
-            history,
-            jnp.concatenate(streams, 1, jnp.float32),
-            running,
-            _rows([own.dual.multipliers for own in state.penalties]),
-            _rows([own.unit for own in state.penalties]),
-        )
-
-
-def _view(episodes: Episodes) -> Array:
-    if episodes.view is not None:
-        return episodes.view
-    steps, _, count = episodes.outcomes.rewards.shape
-    return jnp.concatenate([t.observations.reshape(steps, 1, -1, count) for t in episodes.teams], 2)
 
 
 def _input_moments(values: Array, present: Array) -> Moments:
     few = np.s_[..., :_ENOUGH_FOR_SCALING]
     mean, variance = Moments.of(values[few], present[few], (0, 3))
     return Moments(mean[0], variance[0])
-
-
-def _rows(parts: Sequence[Array]) -> Array:
-    return jnp.concatenate([jnp.zeros((0, 1)), *parts], 0, jnp.float32)

@@ -1,7 +1,8 @@
 """The training loop: a row of metrics and a candidate policy after each window of batches."""
 
 import math
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -9,21 +10,24 @@ import numpy as np
 
 from tailbound.arrays import Array, ratio
 from tailbound.errors import RunError
-from tailbound.learn.compiled import Stretch
-from tailbound.learn.episodes import raise_faults, require_per
-from tailbound.learn.learner import Learner, State
+from tailbound.learn.episodes import NONE, raise_faults, require_per
+from tailbound.learn.learner import Learner
+from tailbound.learn.settings import CANDIDATES, SELECTION_SHARE
+from tailbound.learn.simulator import Trainer
+from tailbound.learn.state import State, Sums
 from tailbound.policy.network import Network
 
-_WINDOWS = 50
-_LONGEST_CALL = 2_000_000  # agent steps between two updates of the progress bar
+WINDOWS = 50
 
 
 class Window(NamedTuple):
     """Averages over a window, of its policies' weights too. Risks are in the standard form."""
 
     steps: int  # since the start
+    seconds: float
     episodes: int
     returns: Array
+    sharing: Array
     risks: Array
     spreads: Array
     targets: Array
@@ -35,85 +39,130 @@ def merge(windows: Sequence[Window]) -> Window:
     episodes = [window.episodes for window in windows]
     averages = jax.tree.map(
         lambda *parts: np.average(parts, 0, episodes).astype(parts[0].dtype),
-        *(window[2:] for window in windows),
+        *(window[3:] for window in windows),
     )
-    return Window(windows[-1].steps, sum(episodes), *averages)
+    return Window(windows[-1].steps, windows[-1].seconds, sum(episodes), *averages)
+
+
+class Course(NamedTuple):
+    """All that a run has done so far. It is replaced whole, so it is never half updated."""
+
+    state: State
+    open: Sums  # since the last window
+    windows: tuple[Window, ...] = ()
+    steps: int = 0
+    seconds: float = 0.0
+    shortest: int = NONE
+    longest: int = 0
+    ended: bool = False
+
+    @classmethod
+    def start(cls, learner: Learner, state: State) -> "Course":
+        return cls(state, jax.tree.map(np.float64, learner.no_stretch(state).sums))
 
 
 class Loop:
-    def __init__(self, learner: Learner, program: Any, state: State) -> None:
-        self.learner, self.program, self.state = learner, program, state
-        plan, horizon = learner.plan, learner.layout.horizon
-        # The last batch may start just short of the goal, and must not overrun the budget.
-        self.goal = plan.steps - plan.selection_steps - plan.batch * horizon + 1
-        self.steps = 0
-        self.windows: list[Window] = []
-        self._shortest, self._longest = horizon, 0
-        self._open: list[Stretch] = []
+    def __init__(self, trainer: Trainer, course: Course, seconds: float | None = None) -> None:
+        """With `seconds`, that is the budget for training and choosing, not the plan's steps."""
+        self.trainer, self.course, self._seconds = trainer, course, seconds
+        self._review: Callable[[Learner, Course], Course] | None = None
+        self._rates: list[tuple[int, float]] = []
+
+    @property
+    def learner(self) -> Learner:
+        return self.trainer.learner
+
+    @property
+    def _budget(self) -> int:
+        if self._seconds is None or len(self._rates) < 2:
+            return self.learner.plan.steps
+        # The first call may have compiled something, and says little of the speed.
+        steps, seconds = np.sum(self._rates[1:], 0)
+        return self.course.steps + int((self._seconds - self.course.seconds) * steps / seconds)
+
+    @property
+    def goal(self) -> int:
+        """The last batch may start just short of it, and must not overrun the budget."""
+        budget, last = self._budget, self.learner.plan.batch * self.learner.layout.horizon
+        return max(1, int(budget * (1 - SELECTION_SHARE)) - min(last, budget // 4))
+
+    @property
+    def selection_episodes(self) -> int:
+        steps, longest = self.course.steps, max(self.course.longest, 1)
+        spare = steps * SELECTION_SHARE if self._seconds else self.learner.plan.steps - steps
+        return max(1, int(min(spare / CANDIDATES / longest, self.learner.plan.selection_episodes)))
 
     def look(self) -> None:
         """Play the first batch, which learns nothing, to find faults before any training."""
-        self._advance(1)
+        if not self.course.steps:
+            self._advance(1, math.inf)
 
-    def run(self) -> Iterator[Window | None]:
-        """Yield often, and a window whenever one is complete."""
-        longest_call = max(1, _LONGEST_CALL // len(self.learner.layout.agents))
-        while self.steps < self.goal:
-            end = math.ceil(self.goal * (self.steps * _WINDOWS // self.goal + 1) / _WINDOWS)
-            self._advance(min(end - self.steps, longest_call))
-            yield self._close_window() if self.steps >= end else None
+    def run(self, review: Callable[[Learner, Course], Course] | None = None) -> Iterator[None]:
+        """Yield whenever the course has moved on. `review` may change it after each window."""
+        self._review = review
+        while not self.course.ended:
+            goal, steps = self.goal, self.course.steps
+            end = min(math.ceil(goal * (steps * WINDOWS // goal + 1) / WINDOWS), goal)
+            timing = self._seconds is not None and len(self._rates) < 2
+            self._advance(1 if timing else max(end - steps, 1), end)
+            yield
 
-    def _advance(self, steps: int) -> None:
-        learner, plan = self.learner, self.learner.plan
-        gains = jax.tree.map(np.float32, plan.gains)
-        pace = np.array([1 - self.steps / self.goal, 1 / self.goal], np.float32)
-        self.state, stretch = self.program(
-            self.state, gains, np.uint32(plan.settings.seed), pace, np.int32(steps)
-        )
-        stretch = jax.device_get(stretch)
-        self.steps += int(stretch.steps)
-        during = f"{self.steps:,} steps into training"
+    def _advance(self, steps: int, end_of_window: float) -> None:
+        course, goal, started = self.course, self.goal, time.perf_counter()
+        pace = np.array([1 - course.steps / goal, 1 / goal], np.float32)
+        during = f"{course.steps:,} steps into training"
+        state, stretch = self.trainer.advance(course.state, pace, steps, during)
+        stretch, learner = jax.device_get(stretch), self.learner
+        seconds, steps = time.perf_counter() - started, course.steps + int(stretch.sums.steps)
+        during = f"{steps:,} steps into training"
         raise_faults(stretch.faults, learner.layout.agents, learner.signals, during)
         if not stretch.healthy:
-            raise RunError(f"{self._diseased_part()} stopped being finite {during}.")
-        self._shortest = min(self._shortest, int(stretch.shortest))
-        self._longest = max(self._longest, int(stretch.longest))
-        require_per(learner.constraints, self._shortest, self._longest)
-        self._open.append(stretch)
-
-    def _diseased_part(self) -> str:
-        """The first in the order of the data's flow, which is nearest to the cause."""
-        state, learner = jax.device_get(self.state), self.learner
-        parts: list[tuple[str, Any]] = [("the variance of the rewards", state.returns)]
-        for constraint, penalty in zip(learner.constraints, state.penalties, strict=True):
-            parts.append((f"the penalty of '{constraint.name}'", penalty))
-        parts.append(("a weight of the critic", (state.baseline, state.critic)))
-        for team, actor in zip(learner.layout.teams, state.actors, strict=True):
-            parts.append((f"a weight of the policy of {team.agents[0]}'s team", actor))
-        for name, part in parts:
-            if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(part)):
-                return name
-        return "a gradient"
-
-    def _close_window(self) -> Window:
-        batches = sum(int(stretch.batches) for stretch in self._open)
-        tally, actors = jax.tree.map(
-            lambda *sums: np.sum(sums, 0, float) / batches,
-            *((s.sums, s.actors) for s in self._open),
+            raise RunError(f"{_diseased_part(learner, state)} stopped being finite {during}.")
+        course = Course(
+            state,
+            jax.tree.map(np.add, course.open, stretch.sums),
+            course.windows,
+            steps,
+            course.seconds + seconds,
+            min(course.shortest, int(stretch.shortest)),
+            max(course.longest, int(stretch.longest)),
+            ended=steps >= goal and math.isfinite(end_of_window),
         )
-        returns, cost, weight, spreads, targets, multipliers = (column[:, 0] for column in tally)
-        actors = jax.tree.map(np.float32, actors)
-        episodes, self._open = batches * self.learner.plan.batch, []
-        self.windows.append(
-            Window(
-                self.steps,
-                episodes,
-                returns,
-                ratio(cost, weight),
-                spreads,
-                targets,
-                multipliers,
-                actors,
-            )
-        )
-        return self.windows[-1]
+        require_per(learner.constraints, course.shortest, course.longest)
+        self._rates[1:] = self._rates[1:][-200:]
+        self._rates.append((int(stretch.sums.steps), seconds))
+        if steps >= end_of_window:
+            course = _with_window(course)
+            course = self._review(learner, course) if self._review else course
+        self.course = course
+
+
+def window_of(course: Course) -> Window:
+    """The averages since the last window."""
+    sums = course.open
+    tally, actors = jax.tree.map(lambda a: a / max(sums.batches, 1), (sums.tally, sums.actors))
+    returns, sharing, cost, weight, *others = (column[:, 0] for column in tally)
+    where = course.steps, course.seconds, int(sums.episodes)
+    actors = jax.tree.map(np.float32, actors)
+    return Window(*where, returns, sharing, ratio(cost, weight), *others, actors)  # type: ignore[call-arg]
+
+
+def _with_window(course: Course) -> Course:
+    windows = (*course.windows, window_of(course))
+    return course._replace(windows=windows, open=jax.tree.map(np.zeros_like, course.open))
+
+
+def _diseased_part(learner: Learner, state: State) -> str:
+    """The first in the order of the data's flow, which is nearest to the cause."""
+    parts: list[tuple[str, Any]] = [("the variance of the rewards", state.returns)]
+    for constraint, penalty in zip(learner.constraints, state.penalties, strict=True):
+        parts.append((f"the penalty of '{constraint.name}'", penalty))
+    pathwise = learner.plan.settings.algorithm == "pathwise"
+    memory = state.method._replace(optimiser=None)
+    parts.append(("the simulator's gradient" if pathwise else "a weight of the critic", memory))
+    for team, actor in zip(learner.layout.teams, state.actors, strict=True):
+        parts.append((f"a weight of the policy of {team.agents[0]}'s team", actor))
+    for name, part in parts:
+        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(part)):
+            return name
+    return "a gradient"

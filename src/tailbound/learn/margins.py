@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from tailbound.arrays import Array, namespace
+from tailbound.arrays import Array, namespace, ratio
 from tailbound.learn.settings import Plan
 from tailbound.risk.constraints import Constraint
 
@@ -11,6 +11,31 @@ _SURE = 2.0  # standard errors by which a chosen policy should clear the check's
 _AIM = 2.7  # more, so that the final policy usually does
 _WANDER = 2.0  # how far training strays from its target, in step spreads over batches
 _OTHER_SCENARIOS = 2.0  # the margin's factor when the check does not use training's options
+_SPIKES = 10  # in spreads: about what an approximate bound allows for skew and unseen spikes
+
+
+class Check(NamedTuple):
+    """What training knows of the check to come."""
+
+    episodes: int
+    error: float
+    same_scenarios: bool
+
+
+class Aim(NamedTuple):
+    """The risk that training aims at, as numbers that a compiled program can be given."""
+
+    ceiling: float
+    most: float  # that the margin may be
+    fixed: float = 0.0
+    by_spread: float = 0.0
+    by_step_spread: float = 0.0
+    by_weight: float = 0.0  # divided by an episode's usual weight: short ones show less
+
+    def target(self, spread: Array, step_spread: Array, weight: Array, allowance: Array) -> Array:
+        width = self.fixed + self.by_spread * spread + self.by_step_spread * step_spread
+        width += ratio(self.by_weight * (weight > 0), weight) + allowance
+        return self.ceiling - namespace(spread).minimum(width, self.most)
 
 
 class Margin(NamedTuple):
@@ -18,31 +43,39 @@ class Margin(NamedTuple):
 
     constraint: Constraint
     plan: Plan
-    check_episodes: int
-    error: float
-    same_scenarios: bool
+    check: Check
 
-    def _width(self, spread: Array, known_from: float, standard_errors: float) -> Array:
-        """The check's interval, plus the noise of the check and of our own knowledge."""
-        evidence = -math.log(self.error) / self.check_episodes
-        noise = math.sqrt(1 / known_from + 1 / self.check_episodes)
+    def _width(self, known_from: float, standard_errors: float) -> tuple[float, float]:
+        """The check's interval and the noise, as a multiple of the spread and a constant."""
+        episodes, error, same_scenarios = self.check
+        evidence = -math.log(error) / episodes
+        noise = math.sqrt(1 / known_from + 1 / episodes)
         reach = max(self.constraint.worst_cost - self.constraint.ceiling, 0)
-        width = (math.sqrt(2 * evidence) + standard_errors * noise) * spread
-        width += reach * evidence if math.isfinite(reach) else 0
-        return width * (1 if self.same_scenarios else _OTHER_SCENARIOS)
+        slope = math.sqrt(2 * evidence) + standard_errors * noise
+        factor = 1 if same_scenarios else _OTHER_SCENARIOS
+        if math.isfinite(reach):
+            return factor * slope, factor * reach * evidence
+        return factor * (slope + _SPIKES * evidence), 0
 
-    def target(self, spread: Array, step_spread: Array) -> Array:
-        """The risk that training aims at. It gives up at most half the room under the limit."""
+    @property
+    def aim(self) -> Aim:
+        """A margin that we choose gives up at most half the room under the limit."""
         ceiling, fixed = self.constraint.ceiling, self.constraint.limit.margin
         if fixed is not None:
-            return 0 * spread + (ceiling - fixed)
-        episodes = self.plan.steps / self.constraint.horizon
-        width = self._width(spread, episodes / 10 + self.plan.selection_episodes, _AIM)
-        width += _WANDER * step_spread * self.plan.batch / episodes
+            return Aim(ceiling, fixed, fixed)
+        episodes = self.plan.steps / self.plan.length
+        slope, constant = self._width(episodes / 10 + self.plan.selection_episodes, _AIM)
         room = ceiling - self.constraint.span[0]
-        return ceiling - namespace(spread).minimum(width, room / 2 if room > 0 else math.inf)
+        return Aim(
+            ceiling,
+            most=room / 2 if room > 0 else math.inf,
+            by_spread=slope,
+            by_step_spread=_WANDER * self.plan.batch / episodes,
+            by_weight=constant * self.constraint.heaviest,
+        )
 
     def shortfall(self, risk: float, spread: float, episodes: int) -> float:
         """How far a measured risk is from being safely shown. It is negative if it is."""
         asked = (self.constraint.limit.margin or 0) - _SURE * spread / math.sqrt(episodes)
-        return risk + max(self._width(spread, episodes, _SURE), asked) - self.constraint.ceiling
+        slope, constant = self._width(episodes, _SURE)
+        return risk + max(slope * spread + constant, asked) - self.constraint.ceiling

@@ -3,34 +3,65 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
-from tailbound.arrays import Array
+from tailbound.arrays import Array, joined
 from tailbound.learn.episodes import Outcomes, require_per
 from tailbound.risk.constraints import Constraint
 from tailbound.risk.samples import Samples, counted, take_samples
+from tailbound.risk.verdicts import component
+
+_GLIMPSE_EPISODES, _GLIMPSE_NUMBERS = 1_000, 5_000_000
 
 
 class Measurement(NamedTuple):
+    sums: Array  # of rewards, as [agent, episode]; for many agents, those of the first episodes
     returns: Array  # the mean for each agent
     samples: list[Samples]  # the counted ones, for each constraint
     episodes: int
     steps: int
+    lengths: tuple[int, int]  # of the shortest and the longest episode
+    glimpse: Outcomes  # the first episodes whole, for pictures
+
+    def risks(self, constraints: Sequence[Constraint]) -> tuple[Array, Array]:
+        """Each row's risk and its spread among episodes. NaN where nothing was reported."""
+        rows = []
+        for constraint, samples in zip(constraints, self.samples, strict=True):
+            for index in range(len(constraint.components)):
+                own = component(samples, index)
+                risk = constraint.risk(own) if own.known.any() else None
+                rows.append((risk.estimate, risk.residuals.std()) if risk else (np.nan, np.nan))
+        risks, spreads = np.reshape(rows, (-1, 2)).T
+        return risks, spreads
 
 
 def measure(constraints: Sequence[Constraint], chunks: Iterable[Outcomes]) -> Measurement:
     returns, steps, episodes = np.float64(0), 0, 0
+    stays: set[int] = set()
     lengths: set[int] = set()
     kept: list[list[Samples]] = [[] for _ in constraints]
+    sums, first = [], []
     for outcomes in chunks:
-        lasted = outcomes.acting.sum(0)
-        lengths |= {int(lasted.min()), int(lasted.max())}
-        require_per(constraints, min(lengths), max(lengths))
-        returns = returns + outcomes.rewards.sum((0, 2), float)
-        steps += int(outcomes.running.sum())
-        episodes += lasted.shape[1]
+        lasted, ran = outcomes.acting.sum(0), outcomes.running.sum((0, 1))
+        stays |= {int(lasted.min()), int(lasted.max())}
+        lengths |= {int(ran.min()), int(ran.max())}
+        require_per(constraints, min(stays), max(stays))
+        totals = outcomes.rewards.sum(0, float)
+        sums += [totals] * (episodes * len(totals) < _GLIMPSE_NUMBERS)
+        each = sum(array.size for array in jax.tree.leaves(outcomes)) // len(ran)
+        room = min(_GLIMPSE_EPISODES, _GLIMPSE_NUMBERS // each + 1) - episodes
+        if room > 0:
+            first.append(jax.tree.map(lambda array, room=room: array[..., :room].copy(), outcomes))
+        returns, steps, episodes = (
+            returns + totals.sum(1),
+            steps + int(ran.sum()),
+            episodes + len(ran),
+        )
         for constraint, parts in zip(constraints, kept, strict=True):
             samples = counted(constraint.limit, take_samples(constraint.limit, outcomes.signals))
             parts.append(Samples(*map(np.copy, samples)))  # a view would hold on to every step
-    joined = [Samples(*(np.concatenate(p, -1) for p in zip(*parts, strict=True))) for parts in kept]
-    return Measurement(returns / episodes, joined, episodes, steps)
+    whole = [Samples(*(joined(p, time_axis=1) for p in zip(*parts, strict=True))) for parts in kept]
+    glimpse = jax.tree.map(lambda *parts: joined(parts), *first)
+    ends = min(lengths), max(lengths)
+    return Measurement(np.hstack(sums), returns / episodes, whole, episodes, steps, ends, glimpse)

@@ -1,5 +1,6 @@
 """One limit in training: follow its risk, move its multipliers, and lay out its penalty."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from tailbound.arrays import Array, Moments, blend, ratio
 from tailbound.learn.duals import Dual, Pressure, Rule, new_dual
-from tailbound.learn.margins import Margin
+from tailbound.learn.margins import Aim
 from tailbound.learn.schedule import Schedule
 from tailbound.learn.settings import Gains
 from tailbound.policy.network import standardise
@@ -51,6 +52,7 @@ class PenaltyState(NamedTuple):
     recent: Sums
     values: Moments
     target: Array
+    allowance: Array  # a further margin, for scenarios that training never sees
     risk_variance: Array  # among episodes, over the whole run
     unit: Array
     kind: Any
@@ -64,7 +66,6 @@ class PenaltyState(NamedTuple):
 @dataclass(frozen=True)
 class Penalty:
     constraint: Constraint
-    margin: Margin
     rule: Rule
 
     def start(self) -> PenaltyState:
@@ -72,7 +73,7 @@ class Penalty:
         sides = np.zeros((len(self.constraint.limit.sides), 1, *zeros.shape), np.float32)
         sums, values = Sums(zeros, zeros, zeros, zeros), Moments(sides, sides)
         kind = self.constraint.start()
-        return PenaltyState(sums, values, zeros, zeros, zeros, kind, new_dual(zeros))
+        return PenaltyState(sums, values, zeros, zeros, zeros, zeros, kind, new_dual(zeros))
 
     def read(self, state: PenaltyState, samples: Samples) -> Reading:
         samples = counted(self.constraint.limit, samples)
@@ -92,6 +93,7 @@ class Penalty:
         self,
         state: PenaltyState,
         reading: Reading,
+        aim: Aim,
         return_spread: Array,
         length: Array,
         gains: Gains,
@@ -101,7 +103,9 @@ class Penalty:
         state = state._replace(
             recent=recent,
             values=state.values.absorb(reading.values, schedule.recent),
-            target=self.margin.target(recent.episode_spread, recent.step_spread),
+            target=aim.target(
+                recent.episode_spread, recent.step_spread, recent.weight, state.allowance
+            ),
             risk_variance=blend(state.risk_variance, recent.episode_spread**2, schedule.lifelong),
         )
         error = ratio(reading.sums.cost - state.target * reading.sums.weight, recent.weight)
@@ -117,10 +121,13 @@ class Penalty:
             dual=self.rule(state.dual, Pressure(error, spread, unit), gains, schedule),
         )
 
-    def stream(self, state: PenaltyState, samples: Samples, running: Array, length: Array) -> Array:
+    def stream(
+        self, state: PenaltyState, samples: Samples, running: Array, length: Array, smooth: bool
+    ) -> Array:
         """The penalty at each step, scaled so that a multiplier is in the user's units."""
         limit = self.constraint.limit
-        over = self.constraint.guide(samples, state.kind, state.progress) - state.target
+        guide = self.constraint.smooth_guide if smooth else self.constraint.guide
+        over = guide(samples, state.kind, state.progress) - state.target
         if limit.per_step:
             return sample_weights(limit, samples) * over * ratio(length, state.recent.weight)
         over = samples.known.any(0) * over
@@ -139,7 +146,13 @@ class Penalty:
         if self.constraint.limit.per_step:
             return []
         so_far = samples.known * standardise(state.values, samples.values)
-        return [_before(part) for part in (*so_far, 1.0 * self.constraint.violations(samples))]
+        over_the_line = self.constraint.past_the_line(samples, state.kind, state.progress)
+        return [_before(part) for part in (*so_far, 1.0 * over_the_line)]
+
+
+def rows(parts: Sequence[Array]) -> Array:
+    """One `[row, 1]` from each limit's `[component, 1]`."""
+    return jnp.concatenate([jnp.zeros((0, 1)), *parts], 0, jnp.float32)
 
 
 def _before(series: Array) -> Array:

@@ -10,10 +10,12 @@ import jax.numpy as jnp
 
 from tailbound.arrays import Array
 from tailbound.envs.base import Environment
-from tailbound.envs.layout import Layout, split_mask
+from tailbound.envs.inspection import split_mask
+from tailbound.envs.layout import Layout
 from tailbound.learn.episodes import Decisions, Episodes, Outcomes
-from tailbound.policy.network import Network, forward, relu, standardise
-from tailbound.policy.stored import TeamLayout
+from tailbound.learn.gradients import quick_relu
+from tailbound.policy.network import Network, forward, standardise
+from tailbound.policy.observations import TeamLayout
 from tailbound.risk.samples import Signal
 
 
@@ -21,31 +23,40 @@ def rollout(
     env: Environment,
     layout: Layout,
     signals: Collection[str],
-    actors: Sequence[Network],
+    players: Any,
     key: Array,
-    episodes: int,
+    numbers: Array,
+    nudges: Sequence[Array] | None = None,
 ) -> Episodes:
-    """The compiler drops whatever part of the record a caller leaves unused."""
+    """The compiler drops whatever part of the record a caller leaves unused.
+
+    `players` is each team's network, a function that gives the actions, or None for random ones.
+    `nudges` are added to the drawn actions, so that slopes can be taken in them.
+    """
+    episodes = len(numbers)
     batched = partial(jax.vmap, in_axes=-1, out_axes=-1, axis_size=episodes)
-    keys = jax.random.split(key, 2 * episodes + len(actors))
-    reset_keys, step_keys = keys[:episodes], keys[episodes : 2 * episodes]
+    keys = jax.vmap(lambda number: jax.random.split(jax.random.fold_in(key, number), 3))(numbers)
     noise = [
-        _noise(team, keys[2 * episodes + index], layout.horizon, episodes)
+        _noise(team, jax.random.fold_in(keys[0, 2], index), layout.horizon, episodes)
         for index, team in enumerate(layout.teams)
     ]
+    nobody = [None] * len(layout.teams)
+    actors = players if isinstance(players, tuple) else nobody
 
     def advance(carry: Any, given: Any) -> tuple[Any, Episodes]:
-        (state, acting), (time, draws) = carry, given
+        (state, acting), (time, *draws) = carry, given
         running = acting.any(0, keepdims=True)
         seen = batched(env.observe)(state)
-        teams = tuple(map(_decide, layout.teams, actors, seen, layout.by_team(acting, 0), draws))
+        teams = tuple(map(_decide, layout.teams, actors, seen, layout.by_team(acting, 0), *draws))
         view = batched(env.critic_view)(state)
         if view is not None:
             view = jnp.where(running, view.reshape(1, -1, episodes), 0).astype(jnp.float32)
 
         actions = [t.actions.actions(d.drawn) for t, d in zip(layout.teams, teams, strict=True)]
+        if callable(players):
+            actions = players(time, seen, acting)
         step = batched(lambda s, a, key: env.step(s, a, jax.random.fold_in(key, time)))(
-            state, actions, step_keys
+            state, actions, keys[:, 1]
         )
         reports = {
             name: _report(step.signals[name], acting if name in env.agent_signals else running)
@@ -57,8 +68,8 @@ def rollout(
             return (step.state, acting), record
         return (step.state, acting & ~step.done.astype(bool)), record
 
-    start = batched(env.reset)(reset_keys), jnp.ones((len(layout.agents), episodes), bool)
-    return jax.lax.scan(advance, start, (jnp.arange(layout.horizon), noise))[1]
+    start = batched(env.reset)(keys[:, 0]), jnp.ones((len(layout.agents), episodes), bool)
+    return jax.lax.scan(advance, start, (jnp.arange(layout.horizon), noise, nudges or nobody))[1]
 
 
 def _noise(team: TeamLayout, key: Array, horizon: int, episodes: int) -> Array:
@@ -68,20 +79,26 @@ def _noise(team: TeamLayout, key: Array, horizon: int, episodes: int) -> Array:
     return draw(key, (math.prod(shape),), jnp.float32).reshape(shape)
 
 
-def _decide(team: TeamLayout, actor: Network, seen: Any, acting: Array, noise: Array) -> Decisions:
+def _decide(
+    team: TeamLayout, actor: Network | None, seen: Any, acting: Array, noise: Array, nudge: Any
+) -> Decisions:
     values, mask = split_mask(seen)
-    values = values.reshape(len(team.agents), -1, values.shape[-1]).astype(jnp.float32)
-    values = jnp.where(acting[:, None], values, 0)
+    agents, episodes = acting.shape
+    parts = [part.reshape(agents, -1, episodes) for part in jax.tree.leaves(values)]
+    values = jnp.where(acting[:, None], jnp.concatenate(parts, 1, jnp.float32), 0)
     mask = None if mask is None else mask.astype(bool)
+    if actor is None:
+        return Decisions(values, mask, team.actions.evenly(mask, noise))
     hidden = []
 
     def remember(depth: int, sums: Array) -> Array:
-        hidden.append(relu(depth, sums))
+        hidden.append(quick_relu(depth, sums))
         return hidden[-1]
 
     outputs = forward(actor.layers, standardise(actor.inputs, values), remember)
     drawn = team.actions.sample(outputs, mask, noise)
     log_probability, _ = team.actions.assess(outputs, mask, drawn)
+    drawn = drawn if nudge is None else drawn + nudge
     return Decisions(values, mask, drawn, log_probability[:, None], tuple(hidden))
 
 

@@ -1,81 +1,88 @@
 """Choose the policy to ship, on episodes that neither training nor the check sees."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from tailbound.arrays import TINY, Array
+from tailbound.arrays import TINY, Array, blend
 from tailbound.learn.learner import Learner
-from tailbound.learn.loop import Window, merge
-from tailbound.learn.measurement import Measurement
+from tailbound.learn.loop import Loop, Window, merge
+from tailbound.learn.measurement import Measurement, measure
 from tailbound.learn.settings import CANDIDATES
-from tailbound.risk.verdicts import component
+from tailbound.learn.simulator import Evaluator, Purpose
 
 _DISAGREEMENT = 1.5  # standard errors, past which selection overrules what training measured
 
 
-def choose(
-    learner: Learner, windows: Sequence[Window], measure: Callable[[Window], Measurement]
-) -> tuple[Window, int]:
-    """The best policy that should pass the check, or else the nearest, and the steps spent."""
+def choose(loop: Loop, evaluator: Evaluator) -> tuple[Window, int]:
+    """The best policy that should pass the check, or else the nearest, and the steps spent.
+
+    All candidates play the same episodes, which makes them easier to tell apart.
+    """
+    learner, state = loop.learner, loop.course.state
+    allowances = np.concatenate([[], *(np.ravel(own.allowance) for own in state.penalties)])
+    judge = _Judge(learner, np.ravel(state.learning), allowances)
+    which = learner.plan.settings.seed, Purpose.SELECT, loop.selection_episodes
     measured, steps = [], 0
-    for window in _shortlist(learner, windows):
-        measurement = measure(window)
+    for window in judge.shortlist(loop.course.windows):
+        chunks = evaluator(window.actors, *which, "while choosing the policy")
+        measurement = measure(learner.constraints, chunks)
         measured.append(_remeasured(learner, window, measurement))
         steps += measurement.steps
-    return measured[_ranking(learner, measured)[0]], steps
+    return measured[judge.ranking(measured)[0]], steps
 
 
-def _shortlist(learner: Learner, windows: Sequence[Window]) -> list[Window]:
-    """The average of the last tenth, the safest late window, and the best by training's measure.
+class _Judge(NamedTuple):
+    learner: Learner
+    counted: Array  # whose returns count
+    allowances: Array
 
-    Training wanders around its target, and the average of its weights lies much nearer to it.
-    """
-    late = len(windows) * 3 // 4
-    safest = late + int(_shortfalls(learner, windows[late:]).max(1, initial=-np.inf).argmin())
-    others = [windows[i] for i in dict.fromkeys([safest, *_ranking(learner, windows)])]
-    return [merge(windows[len(windows) * 9 // 10 :]), *others][:CANDIDATES]
+    def shortlist(self, windows: Sequence[Window]) -> list[Window]:
+        """The last tenth's average, the safest late window, and the best by training's measure.
 
+        Training wanders around its target, and the average of its weights lies much nearer to it.
+        """
+        late = len(windows) * 3 // 4
+        safest = late + int(self.shortfalls(windows[late:]).max(1, initial=-np.inf).argmin())
+        # Before its weights have settled, a run that shares the price evenly does not yet do so.
+        first = len(windows) * 9 // 10 if self.learner.plan.settings.sharing == "even" else 0
+        best = [first + index for index in self.ranking(windows[first:])]
+        others = [windows[index] for index in dict.fromkeys([safest, *best])]
+        return [merge(windows[len(windows) * 9 // 10 :]), *others][:CANDIDATES]
 
-def _ranking(learner: Learner, windows: Sequence[Window]) -> list[int]:
-    """Feasible policies by their total return, then the others by how near they come."""
-    distances = np.maximum(_shortfalls(learner, windows), 0).sum(1)
-    return sorted(range(len(windows)), key=lambda i: (distances[i], -windows[i].returns.sum()))
+    def ranking(self, windows: Sequence[Window]) -> list[int]:
+        """Feasible policies by their total return, then the others by how near they come."""
+        distances = np.maximum(self.shortfalls(windows), 0).sum(1)
+        # Rosen's weights make this the sum that the agents together maximise.
+        worth = self.counted / windows[-1].sharing
+        return sorted(
+            range(len(windows)), key=lambda i: (distances[i], -windows[i].returns @ worth)
+        )
 
-
-def _shortfalls(learner: Learner, windows: Sequence[Window]) -> Array:
-    """`[window, row]`, on a scale that makes different limits comparable."""
-    margins = [
-        margin
-        for margin, constraint in zip(learner.margins, learner.constraints, strict=True)
-        for _ in constraint.components
-    ]
-    gaps = np.array(
-        [
-            [m.shortfall(w.risks[row], w.spreads[row], w.episodes) for row, m in enumerate(margins)]
-            for w in windows
-        ]
-    )
-    return gaps / (np.mean([w.spreads for w in windows], 0) + abs(gaps).mean(0) + TINY)
+    def shortfalls(self, windows: Sequence[Window]) -> Array:
+        """`[window, row]`, on a scale that makes different limits comparable."""
+        margins = [m for m in self.learner.margins for _ in m.constraint.components]
+        gaps: Array = self.allowances + np.array(
+            [
+                [m.shortfall(w.risks[i], w.spreads[i], w.episodes) for i, m in enumerate(margins)]
+                for w in windows
+            ]
+        )
+        return gaps / (np.mean([w.spreads for w in windows], 0) + abs(gaps).mean(0) + TINY)
 
 
 def _remeasured(learner: Learner, window: Window, measurement: Measurement) -> Window:
     """Pool the selection episodes with those that the window's policies played in training."""
-    risks, spreads = window.risks.copy(), window.spreads.copy()
-    fresh = measurement.episodes
-    parts = (
-        (constraint, component(samples, index))
-        for constraint, samples in zip(learner.constraints, measurement.samples, strict=True)
-        for index in range(len(constraint.components))
-    )
-    for row, (constraint, samples) in enumerate(parts):
-        if samples.known.any():
-            risk = constraint.risk(samples)
-            weights = [window.episodes, fresh]
-            spreads[row] = np.average([spreads[row], risk.residuals.std()], weights=weights)
-            pooled = np.average([risks[row], risk.estimate], weights=weights)
-            leeway = _DISAGREEMENT * spreads[row] / fresh**0.5
-            risks[row] = np.clip(pooled, risk.estimate - leeway, risk.estimate + leeway)
+    risks, spreads = measurement.risks(learner.constraints)
+    episodes = window.episodes + measurement.episodes
+    share, unreported = measurement.episodes / episodes, np.isnan(risks)
+    spreads = np.where(unreported, window.spreads, blend(window.spreads, spreads, share))
+    leeway = _DISAGREEMENT * spreads / measurement.episodes**0.5
+    pooled = blend(window.risks, risks, share).clip(risks - leeway, risks + leeway)
     return window._replace(
-        episodes=window.episodes + fresh, returns=measurement.returns, risks=risks, spreads=spreads
+        episodes=episodes,
+        returns=measurement.returns,
+        risks=np.where(unreported, window.risks, pooled),
+        spreads=spreads,
     )

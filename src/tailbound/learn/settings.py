@@ -1,31 +1,47 @@
 """The `[train]` table, and the plan that it leads to on a given simulator."""
 
 import math
-from collections.abc import Sequence
-from typing import Annotated, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, StrictBool, field_validator, model_validator
 
-from tailbound.errors import InputError
-from tailbound.policy.stored import TeamLayout
+from tailbound.envs.layout import Layout
 from tailbound.tables import Count, Number, Positive, Table, Whole
 
 CANDIDATES = 3  # policies that are tried on the selection episodes
+SELECTION_SHARE = 0.12  # of the steps
 
-_SELECTION_SHARE = 0.12  # of the steps
-_USUAL_STEPS = 10_000_000
-_USUAL_EPISODES = (10_000, 1_000_000)
 _USUAL_GRADIENT_STEPS = 3_000  # a shorter run reuses its samples to get as many
 _LARGEST_SEPARATE_TEAM = 4
-_FEWEST_BATCHES = 4
-_LARGEST_BATCH = 1_000_000_000  # numbers
+
+
+class Recipe(NamedTuple):
+    """An algorithm's defaults."""
+
+    steps: int  # on a small compiled task
+    minibatches: int
+    batch_factor: float
+    learning_rate: float
+    entropy: float = 0.01
+    most_epochs: int = 8
+    noise: float = 0.0  # the first spread of continuous actions, where that is scheduled
+
+
+RECIPES = {
+    "mappo": Recipe(10_000_000, 4, 1, 5e-3),
+    "maa2c": Recipe(10_000_000, 1, 2, 5e-3, most_epochs=1),
+    "coma": Recipe(5_000_000, 4, 0.5, 3e-3),
+    "maddpg": Recipe(2_000_000, 4, 0.5, 2e-3, entropy=0.05, noise=0.4),
+    "pathwise": Recipe(3_000_000, 1, 0.5, 5e-3, most_epochs=1, noise=0.1),
+}
 
 
 class TrainSettings(Table):
     """`docs/training.md` explains each key. Those left as None are chosen for the simulator."""
 
     steps: Annotated[Count, Field(le=10**13)] | None = None
-    algorithm: Literal["mappo", "maa2c"] = "mappo"
+    minutes: Annotated[Positive, Field(le=10**6)] | None = None
+    algorithm: Literal["mappo", "maa2c", "coma", "maddpg", "pathwise"] = "mappo"
     critic: Literal["structured", "augmented", "generic"] = "structured"
     dual: Literal["damped", "plain"] = "damped"
     dual_step: Positive | None = None
@@ -37,23 +53,50 @@ class TrainSettings(Table):
     batch_episodes: Count | None = None
     epochs: Annotated[Count, Field(le=1000)] | None = None
     minibatches: Count | None = None
-    learning_rate: Positive = 5e-3
-    entropy: Annotated[Number, Field(ge=0)] = 0.01
+    learning_rate: Positive | None = None
+    entropy: Annotated[Number, Field(ge=0)] | None = None
+    prices: StrictBool = False
+    sharing: Literal["even"] | dict[str, Positive] | None = None
+    cores: Count | None = None
+    tensorboard: StrictBool = False
+
+    @property
+    def fixed_sharing(self) -> dict[str, float]:
+        return self.sharing if isinstance(self.sharing, dict) else {}
+
+    @field_validator("sharing", mode="wrap")
+    @classmethod
+    def _word_or_table(cls, value: Any, validate: Any) -> Any:
+        try:
+            return validate(value)
+        except ValueError:
+            raise ValueError(
+                'write "even", or a positive weight for each agent, as in {agent_0 = 0.5}.'
+            ) from None
 
     @model_validator(mode="after")
     def _fit_together(self) -> Self:
+        if self.steps and self.minutes:
+            raise ValueError("steps and minutes are both set; keep one as the budget.")
         if self.dual_step and self.dual != "plain":
             raise ValueError('dual_step belongs to dual = "plain".')
-        if self.algorithm == "maa2c" and (self.epochs or 1) * (self.minibatches or 1) > 1:
-            raise ValueError('"maa2c" takes one step for each batch; use "mappo" for more.')
+        one_step = RECIPES[self.algorithm].most_epochs == 1
+        if one_step and (self.epochs or 1) * (self.minibatches or 1) > 1:
+            raise ValueError(
+                f'"{self.algorithm}" takes one step for each batch; use "mappo" for more.'
+            )
+        if self.algorithm == "pathwise" and self.critic != "structured":
+            raise ValueError('"pathwise" has no critic; leave the key out.')
         return self
 
 
 class Gains(NamedTuple):
     """The numeric settings. They are traced, so that changing one compiles nothing."""
 
+    seed: Any
     learning_rate: float
     entropy: float
+    noise: float
     reach: float  # how many steps an advantage looks ahead, once the critic is trained
     critic_reach: float
     integral: float
@@ -61,81 +104,78 @@ class Gains(NamedTuple):
     proportional: float = 1.6
     critic_rate: float = 4e-3
     clip: float = 0.2
+    aims: tuple[Any, ...] = ()  # one for each limit
 
 
 class Plan(NamedTuple):
+    asked: TrainSettings
     settings: TrainSettings  # with every choice made
-    steps: int
+    steps: int  # with `minutes`, an estimate
+    length: int  # of a usual episode
     batch: int
     epochs: int
     minibatches: int
+    most_devices: int
     devices: int  # that share a batch
     selection_episodes: int  # for each candidate
-    selection_steps: int  # kept back for all of them
     gains: Gains
 
 
-def make_plan(
-    settings: TrainSettings, horizon: int, teams: Sequence[TeamLayout], devices: int
-) -> Plan:
-    fewest, most = _USUAL_EPISODES
-    steps = settings.steps or min(max(_USUAL_STEPS, fewest * horizon), most * horizon)
-    episodes = steps // horizon
-    batch, minibatches, devices = _batching(settings, horizon, episodes, devices)
-    if episodes < _FEWEST_BATCHES * batch + CANDIDATES:
-        raise InputError(
-            f"train.steps = {steps:,} is too few for batches of {batch:,} episodes of {horizon:,} "
-            f"steps; give at least {(_FEWEST_BATCHES * batch + CANDIDATES) * horizon:,}."
-        )
-    width = sum(len(t.agents) * (math.prod(t.observation_shape) + t.actions.outputs) for t in teams)
-    if batch * horizon * width > _LARGEST_BATCH:
-        raise InputError(
-            f"a batch of {batch:,} episodes would hold over {_LARGEST_BATCH:,} numbers; "
-            "lower train.batch_episodes."
-        )
-
+def make_plan(settings: TrainSettings, layout: Layout, most_devices: int, steps: int) -> Plan:
+    recipe, length = RECIPES[settings.algorithm], layout.length
+    episodes = max(steps // length, 1)
+    batch, minibatches, devices = _batching(settings, layout, episodes, most_devices)
     batches = episodes / batch
-    reuse = min(8, math.ceil(_USUAL_GRADIENT_STEPS / batches / minibatches))
-    epochs = settings.epochs or (1 if settings.algorithm == "maa2c" else reuse)
-    small_teams = max(len(team.agents) for team in teams) <= _LARGEST_SEPARATE_TEAM
+    reuse = min(recipe.most_epochs, math.ceil(_USUAL_GRADIENT_STEPS / batches / minibatches))
+    epochs = settings.epochs or reuse
+    small_teams = max(len(team.agents) for team in layout.teams) <= _LARGEST_SEPARATE_TEAM
+    rate = settings.learning_rate or recipe.learning_rate
+    entropy = recipe.entropy if settings.entropy is None else settings.entropy
     chosen = {
-        "steps": steps,
+        "steps": None if settings.minutes else steps,
         "weights": settings.weights or ("separate" if small_teams else "shared"),
         "batch_episodes": batch,
         "epochs": epochs,
         "minibatches": minibatches,
+        "learning_rate": rate,
+        "entropy": entropy,
     }
-    reach = 1.25 * math.sqrt(horizon)
+    reach = 1.25 * math.sqrt(length)
     gains = Gains(
-        settings.learning_rate,
-        settings.entropy,
-        reach=max(reach, horizon / 8),
-        critic_reach=max(reach, horizon / 3),
+        settings.seed,
+        rate,
+        entropy,
+        recipe.noise,
+        reach=max(reach, length / 8),
+        critic_reach=max(reach, length / 3),
         integral=min(0.3, 1.6 / math.sqrt(batches)),
         dual_step=settings.dual_step or 0.0,
     )
-    selection = max(1, int(episodes * _SELECTION_SHARE / CANDIDATES))
     return Plan(
+        settings,
         settings.model_copy(update=chosen),
         steps,
+        length,
         batch,
         epochs,
         minibatches,
+        most_devices,
         devices,
-        selection,
-        selection * CANDIDATES * horizon,
+        max(1, int(episodes * SELECTION_SHARE / CANDIDATES)),
         gains,
     )
 
 
 def _batching(
-    settings: TrainSettings, horizon: int, episodes: int, devices: int
+    settings: TrainSettings, layout: Layout, episodes: int, devices: int
 ) -> tuple[int, int, int]:
     """Episodes in a batch, minibatches and devices. A longer run gets more and larger batches."""
-    one_step = settings.algorithm == "maa2c"
-    minibatches = settings.minibatches or (1 if one_step else 4)
-    usual = min(max(math.sqrt(episodes) / 2, 8), min(max(32, 6400 / horizon), 512))
-    wanted = settings.batch_episodes or 2 ** round(math.log2(usual)) * (2 if one_step else 1)
-    devices = min(devices, max(1, wanted // 16))
+    recipe = RECIPES[settings.algorithm]
+    minibatches = settings.minibatches or recipe.minibatches
+    usual = min(math.sqrt(episodes) / 2, max(32, 6400 / layout.length), 512) * recipe.batch_factor
+    wanted = settings.batch_episodes or 2 ** round(math.log2(max(usual, 8)))
+    # A device's share must be worth the exchange that follows it.
+    least = max(minibatches, min(16, 800 // (layout.length * len(layout.agents))))
+    devices = min(devices, max(1, wanted // least))
     unit = devices * minibatches
     return math.ceil(wanted / unit) * unit, minibatches, devices

@@ -20,23 +20,52 @@ _LOG_SPREADS = (math.log(0.01), math.log(1.0))  # in half-widths of the box
 
 
 class MultiDiscrete:
-    """Several choices at once: entry i is one of `0 ... counts[i] - 1`.
+    """Several choices at once: entry i is one of the `counts[i]` numbers from `start[i]` up.
 
     A mask has one flag for each option, with the entries' options side by side.
     """
 
     noise = "uniform"
 
-    def __init__(self, counts: Sequence[int]) -> None:
-        if not len(counts) or any(count < 1 or count != int(count) for count in counts):
-            raise InputError(f"a discrete action needs one option or more, not {list(counts)}.")
-        self.counts = tuple(int(count) for count in counts)
-        self.shape: tuple[int, ...] = (len(counts),)
-        self.draws = len(counts)
-        self.outputs = sum(self.counts)
+    def __init__(self, counts: ArrayLike, start: ArrayLike = 0) -> None:
+        sizes = np.asarray(counts)
+        if not sizes.size or (sizes < 1).any() or (sizes % 1).any():
+            raise InputError(f"a discrete action needs one option or more, not {sizes.tolist()}.")
+        self.counts: list[int] = sizes.astype(int).ravel().tolist()
+        self.shape: tuple[int, ...] = sizes.shape
+        self.start = np.broadcast_to(np.asarray(start, np.int32), self.shape)
+        self.draws = sizes.size
+        self.outputs = self.width = sum(self.counts)
 
     def describe(self) -> dict[str, Any]:
-        return {"type": "MultiDiscrete", "counts": list(self.counts)}
+        counts = np.reshape(self.counts, self.shape).tolist()
+        return {"type": "MultiDiscrete", "counts": counts, "start": self.start.tolist()}
+
+    def contains(self, action: Any) -> bool:
+        values = np.asarray(action)
+        if values.shape != self.shape or values.dtype.kind not in "biu":
+            return False
+        return bool(
+            ((values >= self.start) & ((values - self.start).ravel() < self.counts).all()).all()
+        )
+
+    def at_random(self, rng: np.random.Generator, mask: Array | None) -> Array:
+        flags = None if mask is None else mask[..., None]
+        return self.actions(self.evenly(flags, rng.random((1, self.draws, 1))))[0, ..., 0][()]
+
+    def evenly(self, mask: Array | None, noise: Array) -> Array:
+        """A draw in which every allowed action is as likely."""
+        return self.sample(0 * noise[:, :1].repeat(self.outputs, 1), mask, noise)
+
+    def chances(self, outputs: Array, mask: Array | None) -> Array:
+        xp = namespace(outputs)
+        odds = map(xp.exp, self._logits(outputs, mask))
+        return xp.concatenate([own / own.sum(1, keepdims=True) for own in odds], 1)
+
+    def features(self, drawn: Array) -> Array:
+        """An action as a critic reads it, `width` numbers wide."""
+        flags = [drawn[:, i : i + 1] == np.arange(n)[:, None] for i, n in enumerate(self.counts)]
+        return namespace(drawn).concatenate(flags, 1).astype(np.float32)
 
     def _logits(self, outputs: Array, mask: Array | None) -> Iterator[Array]:
         if mask is not None:
@@ -53,8 +82,8 @@ class MultiDiscrete:
             reach = odds.cumsum(1)
             passed = (reach - odds <= noise[:, entry : entry + 1] * reach[:, -1:]) & (odds > 0)
             # The last allowed option that the draw has reached: rounding cannot pick a masked one.
-            choices.append((passed * xp.arange(odds.shape[1])[:, None]).max(1))
-        return xp.stack(choices, 1)
+            choices.append((passed * xp.arange(odds.shape[1])[:, None]).max(1, keepdims=True))
+        return xp.concatenate(choices, 1)
 
     def assess(self, outputs: Array, mask: Array | None, drawn: Array) -> tuple[Array, Array]:
         """The log-probability of what was drawn and the entropy, each `[agent, sample]`."""
@@ -70,18 +99,17 @@ class MultiDiscrete:
 
     def actions(self, drawn: Array) -> Array:
         """What the simulator is given, as `[agent, *shape, sample]`."""
-        return drawn.reshape(len(drawn), *self.shape, -1)
+        return drawn.reshape(len(drawn), *self.shape, -1) + self.start[..., None]
 
 
 class Discrete(MultiDiscrete):
-    """One of `0 ... count - 1`."""
+    """One of the `count` numbers from `start` up."""
 
-    def __init__(self, count: int) -> None:
-        super().__init__([count])
-        self.shape = ()
+    def __init__(self, count: int, start: int = 0) -> None:
+        super().__init__(count, start)
 
     def describe(self) -> dict[str, Any]:
-        return {"type": "Discrete", "count": self.counts[0]}
+        return {"type": "Discrete", "count": self.counts[0], "start": int(self.start)}
 
 
 class Box:
@@ -91,17 +119,34 @@ class Box:
 
     def __init__(self, low: ArrayLike, high: ArrayLike, shape: Sequence[int] = ()) -> None:
         self.shape = np.broadcast_shapes(np.shape(low), np.shape(high), tuple(shape))
-        self.low = np.broadcast_to(np.asarray(low, np.float32), self.shape)
-        self.high = np.broadcast_to(np.asarray(high, np.float32), self.shape)
+        self.low, self.high = _rounded(low, 1, self.shape), _rounded(high, -1, self.shape)
+        self.high = np.where(np.equal(low, high), self.low, self.high)
         if not (np.isfinite(self.low) & np.isfinite(self.high) & (self.low <= self.high)).all():
             raise InputError(f"a Box needs finite bounds with low <= high, not {low!s}, {high!s}.")
-        self.draws = math.prod(self.shape)
+        self.draws = self.width = math.prod(self.shape)
         self.outputs = 2 * self.draws
 
     def describe(self) -> dict[str, Any]:
         return {"type": "Box", "low": self.low.tolist(), "high": self.high.tolist()}
 
-    def _normal(self, outputs: Array) -> tuple[Array, Array]:
+    def contains(self, action: Any) -> bool:
+        values, slack = np.asarray(action), 1e-6 * np.maximum(abs(self.low), abs(self.high))
+        if values.shape != self.shape or values.dtype.kind not in "biuf":
+            return False
+        return bool(((self.low - slack <= values) & (values <= self.high + slack)).all())
+
+    def at_random(self, rng: np.random.Generator, mask: None) -> Array:
+        noise = rng.standard_normal((1, self.draws, 1), np.float32)
+        return self.actions(self.evenly(mask, noise))[0, ..., 0]
+
+    def evenly(self, mask: None, noise: Array) -> Array:
+        """Within 0.002 of the normal distribution function, stretched over the box."""
+        return namespace(noise).tanh(0.7988 * noise * (1 + 0.04417 * noise**2))
+
+    def features(self, drawn: Array) -> Array:
+        return drawn.clip(-1, 1)
+
+    def normal(self, outputs: Array) -> tuple[Array, Array]:
         """The mean cannot drift far past a bound, where every draw would act alike."""
         xp = namespace(outputs)
         least, most = _LOG_SPREADS
@@ -109,12 +154,12 @@ class Box:
         return 1.5 * xp.tanh(outputs[:, : self.draws] / 1.5), least + (most - least) * openness
 
     def sample(self, outputs: Array, mask: None, noise: Array) -> Array:
-        mean, log_spread = self._normal(outputs)
+        mean, log_spread = self.normal(outputs)
         return mean + namespace(outputs).exp(log_spread) * noise
 
     def assess(self, outputs: Array, mask: None, drawn: Array) -> tuple[Array, Array]:
         """The log-density of the unclipped draw and the entropy, each up to a constant."""
-        mean, log_spread = self._normal(outputs)
+        mean, log_spread = self.normal(outputs)
         distance = (drawn - mean) * namespace(outputs).exp(-log_spread)
         return -(distance**2 / 2 + log_spread).sum(1), log_spread.sum(1)
 
@@ -122,6 +167,14 @@ class Box:
         low, high = self.low[..., None], self.high[..., None]
         unit = drawn.reshape(len(drawn), *self.shape, -1)
         return (low + (unit + 1) * ((high - low) / 2)).clip(low, high)
+
+
+def _rounded(bound: ArrayLike, inward: int, shape: tuple[int, ...]) -> Array:
+    """To single precision, without leaving the box: the nearest float32 to 0.1 is above it."""
+    exact = np.broadcast_to(np.asarray(bound, float), shape)
+    near = exact.astype(np.float32)
+    inside = np.nextafter(near, np.float32(inward * math.inf))
+    return np.where(inward * near < inward * exact, inside, near)
 
 
 Space: TypeAlias = MultiDiscrete | Box

@@ -113,6 +113,14 @@ class Constraint(ABC):
         """The cost that the policy is trained on: `cost`, helped where that shows no way in."""
         return self.cost(samples, memory)
 
+    def smooth_guide(self, samples: Samples, memory: Any, progress: Progress) -> Array:
+        """A stand-in for `guide` that has a useful slope. It never moves a multiplier."""
+        return self.guide(samples, memory, progress)
+
+    def past_the_line(self, samples: Samples, memory: Any, progress: Progress) -> Array:
+        """Like `violations`, from numbers that a compiled program is given."""
+        return samples.known[0] & (samples.values[0] > progress.target)
+
     def least_spread(self, target: Array) -> Array:
         """A natural size for the cost, for when its samples do not vary."""
         return 0 * target
@@ -121,7 +129,7 @@ class Constraint(ABC):
 
     def fitted(self, samples: Samples) -> Any:
         """The memory that suits these samples best."""
-        return ()
+        return self.start()
 
     def average(self, samples: Samples, costs: Array) -> Average:
         weights = sample_weights(self.limit, samples)

@@ -12,6 +12,7 @@ from tailbound.risk.measures import value_at_risk
 from tailbound.risk.samples import Samples, sample_weights
 
 FEWEST_INFORMATIVE = 20  # episodes that must vary before an approximate bound is trusted
+_SOFTNESS = 0.2  # the width of a smoothed step, in standard deviations of the signal
 _TRACKING = 0.2  # how fast α follows the value at risk, for each batch
 
 
@@ -47,27 +48,44 @@ class Chance(Constraint):
     def tail_level(self) -> float:
         return min(max(0.9, 1 - self.ceiling), 1 - 1e-9)
 
-    def _past_line(self, samples: Samples) -> Array:
-        # In the signal's own precision, a float32 0.1 is not above 0.1.
-        lines = np.array([side.line for side in self.limit.sides], samples.values.dtype)
-        return samples.values - lines[:, None, None, None]
+    def start(self) -> Array:
+        """The lines, as `[side, 1, 1, 1]`."""
+        return np.array([side.line for side in self.limit.sides])[:, None, None, None]
 
-    def violations(self, samples: Samples) -> Array:
-        past, known = self._past_line(samples), samples.known
+    def _past(self, samples: Samples, lines: Array) -> Array:
+        # In the signal's own precision, a float32 0.1 is not above 0.1.
+        return samples.values - lines.astype(samples.values.dtype)
+
+    def _unwanted(self, samples: Samples, lines: Array) -> Array:
+        past, known = self._past(samples, lines), samples.known
         if self.limit.sign > 0:
             return (known & (past > 0)).any(0)
         return known.any(0) & (~known | (past >= 0)).all(0)
 
-    def cost(self, samples: Samples, memory: Any) -> Array:
-        return self.violations(samples) * 1.0
+    def _deciding(self, by_side: Array) -> Array:
+        return by_side.max(0) if self.limit.sign > 0 else by_side.min(0)
 
-    def guide(self, samples: Samples, memory: Any, progress: Progress) -> Array:
+    def violations(self, samples: Samples) -> Array:
+        return self._unwanted(samples, self.start())
+
+    def past_the_line(self, samples: Samples, memory: Array, progress: Progress) -> Array:
+        return self._unwanted(samples, memory)
+
+    def cost(self, samples: Samples, memory: Array) -> Array:
+        return self._unwanted(samples, memory) * 1.0
+
+    def guide(self, samples: Samples, memory: Array, progress: Progress) -> Array:
         """Far outside, every sample costs 1. So add the distance, and fade it out at the limit."""
         xp = namespace(samples.values)
-        past = samples.known * xp.maximum(self._past_line(samples), 0) / progress.values.spread
-        distance = past.max(0) if self.limit.sign > 0 else past.min(0)
+        past = samples.known * xp.maximum(self._past(samples, memory), 0) / progress.values.spread
         outside = ratio(xp.maximum(progress.risk - progress.target, 0), progress.risk)
-        return self.cost(samples, memory) + outside**2 * distance
+        return self.cost(samples, memory) + outside**2 * self._deciding(past)
+
+    def smooth_guide(self, samples: Samples, memory: Array, progress: Progress) -> Array:
+        """A sigmoid with long tails lends the step its slope."""
+        past = self._past(samples, memory) / (_SOFTNESS * progress.values.spread)
+        soft = samples.known * (1 + past / (1 + abs(past))) / 2
+        return self.guide(samples, memory, progress) + self._deciding(soft)
 
     def least_spread(self, target: Array) -> Array:
         return target * (1 - target)
@@ -90,6 +108,7 @@ class Quantile(NamedTuple):
     """A tracker of the value at risk. Each entry is `[component, 1]`."""
 
     alpha: Array
+    tail: Array  # 1 - level
     share: Array  # the recent share of samples above alpha
     excess: Array  # their recent summed distance from it
 
@@ -106,8 +125,8 @@ class CVaR(Constraint):
     def _tail(self) -> float:
         return 1 - self.tail_level
 
-    def _cost(self, values: Array, alpha: Array) -> Array:
-        return alpha + (values - alpha) * (values > alpha) / self._tail
+    def _cost(self, values: Array, alpha: Array, tail: Array | None = None) -> Array:
+        return alpha + (values - alpha) * (values > alpha) / (self._tail if tail is None else tail)
 
     @property
     def worst_cost(self) -> float:
@@ -116,7 +135,7 @@ class CVaR(Constraint):
     def start(self) -> Quantile:
         zeros = np.zeros((len(self.components), 1), np.float32)
         alpha = self.ceiling if self.limit.alpha is None else self.limit.sign * self.limit.alpha
-        return Quantile(zeros + alpha, zeros, zeros)
+        return Quantile(zeros + alpha, zeros + self._tail, zeros, zeros)
 
     def observe(self, samples: Samples, memory: Quantile) -> Any:
         weights, past = sample_weights(self.limit, samples), samples.values[0] - memory.alpha
@@ -127,24 +146,24 @@ class CVaR(Constraint):
         """A damped Newton step toward the quantile, taking the tail to be exponential."""
         if self.limit.alpha is not None:
             return memory
-        xp = namespace(memory.alpha)
+        xp, tail = namespace(memory.alpha), memory.tail
         share, excess = ratio(seen[1], seen[0]), ratio(seen[2], seen[0])
         recent = blend(memory.share, share, _TRACKING), blend(memory.excess, excess, _TRACKING)
         mean, spread = progress.values.mean[0, 0], progress.values.spread[0, 0]
         # The second term takes over when alpha has been left above every sample.
-        stride = ratio(recent[1], recent[0]) + 0.1 * spread * xp.exp(-3 * recent[0] / self._tail)
-        alpha = memory.alpha + _TRACKING * stride * xp.minimum(share / self._tail - 1, 4)
+        stride = ratio(recent[1], recent[0]) + 0.1 * spread * xp.exp(-3 * recent[0] / tail)
+        alpha = memory.alpha + _TRACKING * stride * xp.minimum(share / tail - 1, 4)
         # By Cantelli's inequality the value at risk lies in this interval.
-        highest = mean + spread * math.sqrt(self.tail_level / self._tail)
-        return Quantile(xp.clip(alpha, mean - spread, highest), *recent)
+        highest = mean + spread * xp.sqrt((1 - tail) / tail)
+        return Quantile(xp.clip(alpha, mean - spread, highest), tail, *recent)
 
     def cost(self, samples: Samples, memory: Quantile) -> Array:
-        return self._cost(samples.values[0], memory.alpha)
+        return self._cost(samples.values[0], memory.alpha, memory.tail)
 
     def guide(self, samples: Samples, memory: Quantile, progress: Progress) -> Array:
         """Keep α inside the limit: where the whole tail is one value, nothing exceeds VaR."""
         alpha = namespace(memory.alpha).minimum(memory.alpha, progress.target)
-        return self._cost(samples.values[0], alpha)
+        return self._cost(samples.values[0], alpha, memory.tail)
 
     def _quantile(self, samples: Samples, level: float) -> np.float64:
         return np.float64(
@@ -152,7 +171,7 @@ class CVaR(Constraint):
         )
 
     def fitted(self, samples: Samples) -> Quantile:
-        return Quantile(self._quantile(samples, self.tail_level), 0, 0)
+        return Quantile(self._quantile(samples, self.tail_level), self._tail, 0, 0)
 
     def interval(self, samples: Samples, error: float) -> Interval:
         """α comes from the first tenth of the episodes, and the bounds from the others."""

@@ -13,17 +13,32 @@ _USUAL_EPISODES = (1_000, 100_000)
 _USUAL_SAMPLES = 50_000_000
 _MOST_BY_DEFAULT = 2_000_000
 _ROOM_LOST = 0.05  # the share of a limit's room that the bound may take for a faultless policy
+_MOST_LOST = 0.4
+_FEWEST_ON_SLOW = 50
 
 
-def default_episodes(constraints: Sequence[Constraint], agent_steps_each: int, error: float) -> int:
-    """About a second's worth on a small task, and more where a limit is about rare events."""
+def default_episodes(
+    constraints: Sequence[Constraint],
+    agent_steps_each: int,
+    error: float,
+    in_time: int | None = None,
+) -> int:
+    """About a second's worth on a small task, and more where a limit is about rare events.
+
+    A slow simulator plays `in_time`, or more only where so few could show next to nothing.
+    """
     fewest, most = _USUAL_EPISODES
     episodes = min(max(_USUAL_AGENT_STEPS // agent_steps_each, fewest), most)
     affordable = min(max(_USUAL_SAMPLES // _samples_each(constraints), 30), _MOST_BY_DEFAULT)
 
+    if in_time is not None:
+        episodes = min(episodes, max(in_time, _FEWEST_ON_SLOW))
+
     def cramped(constraint: Constraint) -> bool:
         low = constraint.span[0]
         lost, room = constraint.best_showable(episodes, error) - low, constraint.ceiling - low
+        if in_time is not None and 2 * episodes > in_time:
+            return episodes < 2 * constraint.fewest_episodes() or 0 < _MOST_LOST * room < lost
         return episodes < 5 * constraint.fewest_episodes() or 0 < _ROOM_LOST * room < lost
 
     while episodes < affordable and any(map(cramped, constraints)):

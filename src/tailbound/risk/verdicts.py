@@ -43,6 +43,7 @@ class LimitResult(BaseModel):
     tails: list[Tail]
     episodes_with_violation: float
     note: str | None = None
+    episodes_needed: int | None = None  # about how many would settle an undecided limit
     multiplier: float | None = None
 
 
@@ -67,17 +68,21 @@ def component(samples: Samples, index: int) -> Samples:
     return Samples(*(part[:, :, index : index + 1] for part in samples))
 
 
-def judge(constraint: Constraint, samples: Samples, error: float) -> list[LimitResult]:
+def judge(
+    constraint: Constraint, samples: Samples, error: float, check_number: int = 1
+) -> list[LimitResult]:
     """A result for each component, from the counted samples of independent, finished episodes."""
     if not np.isfinite(samples.values).all():
         raise RunError(f"the value of '{constraint.name}' is not finite.")
     return [
-        _judge(constraint, label, component(samples, index), error)
+        _judge(constraint, label, component(samples, index), error, check_number)
         for index, label in enumerate(constraint.components)
     ]
 
 
-def _judge(constraint: Constraint, label: str, samples: Samples, error: float) -> LimitResult:
+def _judge(
+    constraint: Constraint, label: str, samples: Samples, error: float, number: int
+) -> LimitResult:
     limit, estimate, lower, upper = constraint.limit, math.nan, -math.inf, math.inf
     note: str | None = "the signal was never reported"
     if sample_weights(limit, samples).any():
@@ -93,6 +98,12 @@ def _judge(constraint: Constraint, label: str, samples: Samples, error: float) -
         verdict = "met"
     elif lower > constraint.ceiling:
         verdict = "not met"
+
+    needed = None
+    if verdict == "undecided" and not note:
+        gap = constraint.ceiling - estimate
+        width = upper - estimate if gap > 0 else estimate - lower
+        needed = _episodes_needed(samples.values.shape[-1], width, abs(gap), error, number)
 
     ends = [_finite(constraint.shown(end)) for end in (lower, upper)][:: limit.sign]
     subjects = [_subject(constraint, event, label) for event in limit.events]
@@ -111,7 +122,16 @@ def _judge(constraint: Constraint, label: str, samples: Samples, error: float) -
         tails=_tails(constraint, samples),
         episodes_with_violation=float(constraint.violations(samples).any(0).mean()),
         note=note,
+        episodes_needed=needed,
     )
+
+
+def _episodes_needed(seen: int, width: float, gap: float, error: float, number: int) -> int | None:
+    """Enough for the next check, which is stricter, to clear the gap with room for its noise."""
+    if not (gap > 0 and math.isfinite(width)):
+        return None
+    stricter = math.log(error * number / (number + 2)) / math.log(error)
+    return int(float(f"{2 * seen * stricter * (width / gap) ** 2:.2g}"))
 
 
 def _tails(constraint: Constraint, samples: Samples) -> list[Tail]:

@@ -1,107 +1,120 @@
-"""Judge a saved policy on fresh episodes."""
+"""Judge a saved policy, or a user's controller, on fresh episodes."""
 
 import json
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+from tailbound.envs.base import Rule
 from tailbound.errors import InputError
-from tailbound.learn.compiled import Evaluator, Purpose
 from tailbound.learn.episodes import Outcomes
-from tailbound.learn.measurement import measure
-from tailbound.policy.stored import Policy, TeamLayout, load_policy
-from tailbound.risk.sizing import default_episodes, require_room
-from tailbound.risk.verdicts import error_for_each, judge, overall
+from tailbound.learn.measurement import Measurement, measure
+from tailbound.learn.simulator import Evaluator, Purpose
+from tailbound.policy.stored import Policy, load_policy
+from tailbound.risk.verdicts import LimitResult, error_for_each, judge, overall
 from tailbound.runs import folder as run_folder
+from tailbound.runs.planning import check_episodes, require_fit
 from tailbound.runs.progress import Bar
 from tailbound.runs.report import CheckRecord, Report
 from tailbound.runs.spec import Spec, SpecLike, load_spec
-from tailbound.runs.task import EnvLike, Task, build_task
+from tailbound.runs.task import Task, Workshop
+from tailbound.simulators.episode import Function
+
+_CONTROLLED_AGENT_STEPS = 500_000  # by default, where Python is called from a compiled rollout
 
 
 def check(
-    run: str | os.PathLike[str],
+    run: SpecLike | None = None,
     *,
     episodes: float | None = None,
     spec: SpecLike | None = None,
-    env: EnvLike | None = None,
+    controller: Any = None,
+    scheduler: str | None = None,
+    env: Any = None,
     progress: bool = False,
 ) -> Report:
     """Judge the policy in `run` again, under its own spec or another, and record that in `run`.
 
     Every check uses up part of the run's chance of error, so a later one has wider bounds.
+
+    With a `controller`, a function or its `module:function`, judge that instead. `run` may then
+    be a spec. It plays the episodes that the run's report rests on, and nothing is recorded.
     """
-    started, folder = time.perf_counter(), Path(run)
-    policy = load_policy(folder)
-    own = load_spec(folder / run_folder.SPEC)
-    used = load_spec(spec or own, {} if episodes is None else {"check.episodes": episodes})
-    with Bar(progress) as bar:
+    started, changes = time.perf_counter(), {} if episodes is None else {"check.episodes": episodes}
+    folder = Path(run) if isinstance(run, str | os.PathLike) and Path(run).is_dir() else None
+    if controller is None:
+        if not isinstance(run, str | os.PathLike):
+            raise InputError("check needs a run folder, or a controller and a spec.")
+        policy = load_policy(run)
+    own = folder and load_spec(folder / run_folder.SPEC)
+    if not (given := spec or own or run):
+        raise InputError("a controller needs a spec, or a run folder.")
+    used = load_spec(given, changes)
+    seed = (own or used).train.seed
+    used = used.model_copy(update={"train": used.train.model_copy(update={"seed": seed})})
+
+    with Bar(progress) as bar, ExitStack() as stack:
         bar.stage("Compiling")
-        task = build_task(used, env, for_check=True)
-        require_fit(policy.teams, task)
+        task = Workshop(stack, bar, env, scheduler).task(used, for_check=True)
         count = check_episodes(used, task)
+        if controller is not None:
+            function = _find(controller, used, given)
+            if task.env and episodes is None and not isinstance(function.load(), Rule):
+                each = task.layout.horizon * len(task.layout.agents)
+                count = min(count, max(_CONTROLLED_AGENT_STEPS // each, 100))
+            finished = folder and (folder / run_folder.REPORT).exists()
+            number = Report.load(folder).check.number if folder and finished else 1
+            evaluator = task.simulator.controlled(function, count)
+            return run_check(used, task, evaluator, None, number, count, bar)[0]
+
+        assert folder is not None
+        require_fit(policy.teams, task)
         evaluator = task.simulator.evaluator(policy.networks, count)()
         seconds = {"compile": time.perf_counter() - started}
         number, path = run_folder.claim_check(folder)
-        report = run_check(used, task, evaluator, policy, own.train.seed, number, count, bar)
+        report, _ = run_check(used, task, evaluator, policy, number, count, bar)
     report.seconds, report.folder = seconds | report.seconds, folder
-    save_report(path, report)
+    report.save(path)
     return report
 
 
-def check_episodes(spec: Spec, task: Task) -> int:
-    layout, error = task.layout, error_for_each(spec.check.confidence, 1, task.constraints)
-    episodes = spec.check.episodes or default_episodes(
-        task.constraints, layout.horizon * len(layout.agents), error
-    )
-    require_room(task.constraints, episodes)
-    return episodes
-
-
-def require_fit(teams: Sequence[TeamLayout], task: Task) -> None:
-    """The check's simulator must have the agents and spaces that the policy was made for."""
-    if len(teams) != len(task.layout.teams):
-        raise InputError(
-            f"the policy has {len(teams)} teams, and the simulator {len(task.layout.teams)}."
-        )
-    for ours, theirs in zip(teams, task.layout.teams, strict=True):
-        for key, value in ours.describe().items():
-            if value != (other := theirs.describe()[key]):
-                raise InputError(
-                    f"the policy does not fit the check's simulator: its {key} is {value}, "
-                    f"and the simulator's {other}."
-                )
+def _find(controller: Any, spec: Spec, source: SpecLike) -> Function:
+    """Beside the spec first, and then where the command runs."""
+    if not isinstance(controller, str):
+        return Function(None, given=controller)
+    module = controller.partition(":")[0].partition(".")[0]
+    beside = Path(source).absolute().parent if isinstance(source, str | os.PathLike) else None
+    folders = [Path(folder) for folder in (spec.env.folder, beside, Path.cwd()) if folder]
+    holds = (f for f in folders if (f / f"{module}.py").exists() or (f / module).is_dir())
+    return Function(controller, str(next(holds, folders[0])))
 
 
 def run_check(
     spec: Spec,
     task: Task,
     evaluator: Evaluator,
-    policy: Policy,
-    seed: int,
+    policy: Policy | None,
     number: int,
     episodes: int,
     bar: Bar,
-) -> Report:
+) -> tuple[Report, Measurement]:
     started = time.perf_counter()
     bar.stage("Checking", episodes)
 
     def chunks() -> Iterator[Outcomes]:
-        done = 0
-        purpose = Purpose.CHECK + number
-        for chunk in evaluator.outcomes(policy.networks, seed, purpose, episodes, "in the check"):
+        done, actors, purpose = 0, policy.networks if policy else None, Purpose.CHECK + number
+        for chunk in evaluator(actors, spec.train.seed, purpose, episodes, "in the check"):
             done += chunk.rewards.shape[-1]
             bar.reach(done)
             yield chunk
 
     measured = measure(task.constraints, chunks())
     error = error_for_each(spec.check.confidence, number, task.constraints)
-    limits = [
-        result
-        for constraint, samples in zip(task.constraints, measured.samples, strict=True)
-        for result in judge(constraint, samples, error)
-    ]
+    limits = judge_all(task, measured, error, number)
     return Report(
         verdict=overall(limit.verdict for limit in limits),
         env_steps=0,
@@ -114,10 +127,24 @@ def run_check(
             error_for_each_bound=error,
             env=spec.env.name,
             options=json.loads(json.dumps(task.options, default=str)),
+            policy=policy.digest if policy else None,
+            scope=task.layout.scope,
         ),
         seconds={"check": time.perf_counter() - started},
-    )
+    ), measured
 
 
-def save_report(path: Path, report: Report) -> None:
-    run_folder.write(path, (report.model_dump_json(indent=2) + "\n").encode())
+def judge_all(task: Task, measured: Measurement, error: float, number: int) -> list[LimitResult]:
+    """An exact bound needs the longest that an episode could be, which is not always known."""
+    shortest, longest = measured.lengths
+    known = task.layout.longest
+    open_ended = shortest < longest and (known is None or longest > known)
+    results = []
+    for constraint, samples in zip(task.constraints, measured.samples, strict=True):
+        constraint = replace(constraint, horizon=max(constraint.horizon, longest))
+        for result in judge(constraint, samples, error, number):
+            limit = constraint.limit
+            by_length = limit.per_step or (limit.per == "episode_sum" and limit.kind != "chance")
+            result.approximate |= open_ended and by_length
+            results.append(result)
+    return results

@@ -1,15 +1,21 @@
-"""The run folder. Nothing in it is ever overwritten, or seen half written."""
+"""The run folder. No result in it is ever lost, or seen half written."""
 
-import csv
 import itertools
+import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from tailbound.errors import InputError
+from filelock import FileLock, Timeout
 
-SPEC, VERSIONS, METRICS, REPORT = "spec.toml", "versions.json", "metrics.csv", "report.json"
-CHECKS = "checks"
+from tailbound.errors import InputError, RunError
+from tailbound.policy.stored import FILE_NAME as POLICY
+
+SPEC, VERSIONS, METRICS = "spec.toml", "versions.json", "metrics.csv"
+REPORT, PAGE, CHECKS = "report.json", "report.html", "checks"
+WITHOUT_LIMITS, EARLIER = "without_limits", "earlier"
+_LOCK = ".lock"
 
 
 def unused_folder(stem: str) -> Path:
@@ -17,59 +23,79 @@ def unused_folder(stem: str) -> Path:
     return next(path for path in numbered if not path.exists())
 
 
+def is_unused(folder: Path) -> bool:
+    """A run that was killed before it wrote anything whole may have left scraps."""
+    if not folder.is_dir():
+        return not folder.exists()
+    return all(path.name == _LOCK or path.suffix == ".partial" for path in folder.iterdir())
+
+
 def require_unused(folder: Path) -> None:
-    if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
-        raise _in_use(folder)
+    if not is_unused(folder):
+        advice = ", or go on with --resume" * (folder / SPEC).exists()
+        raise InputError(f"{folder} is already in use; choose another folder with --out{advice}.")
 
 
-def claim(folder: Path, spec: str) -> None:
-    """Of two runs that start together, only one can create the spec."""
-    require_unused(folder)
+@contextmanager
+def locked(folder: Path, wait: bool = False) -> Iterator[None]:
+    """The system frees the lock when its process ends, however that happens."""
+    lock = FileLock(folder / _LOCK, timeout=-1 if wait else 0)
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        with (folder / SPEC).open("x", encoding="utf-8") as file:
-            file.write(spec)
-    except FileExistsError:
-        raise _in_use(folder) from None
+        lock.acquire()
+    except Timeout:
+        raise InputError(f"{folder} is in use by another process.") from None
     except OSError as error:
         raise InputError(f"cannot write to {folder}: {error.strerror}.") from None
-
-
-def claim_check(folder: Path) -> tuple[int, Path]:
-    """The next check's number and file. It is taken before the first episode, and for good."""
-    checks = folder / CHECKS
     try:
-        checks.mkdir(exist_ok=True)
-        while True:
-            used = [int(path.stem) for path in checks.glob("*.json") if path.stem.isdecimal()]
-            number = max(used, default=int((folder / REPORT).exists())) + 1
-            path = checks / f"{number}.json"
-            try:
-                with path.open("x") as file:
-                    file.write('{"format": 1, "verdict": "undecided", "finished": false}\n')
-            except FileExistsError:
-                continue
-            return number, path
-    except OSError as error:
-        raise InputError(f"cannot record a check in {folder}: {error.strerror}.") from None
+        yield
+    finally:
+        lock.release()
 
 
-def write(path: Path, content: bytes) -> None:
+def claim_check(folder: Path, plan: str | None = None) -> tuple[int, Path]:
+    """The next check's number and file. It is taken before the first episode, and for good.
+
+    Only a check with the same `plan`, cut off before the run reported it, is taken up again.
+    """
+    checks = folder / CHECKS
+    with locked(checks, wait=True):
+        used = [int(path.stem) for path in checks.glob("*.json") if path.stem.isdecimal()]
+        number = max(used, default=int((folder / REPORT).exists()))
+        claim = (
+            json.dumps({"format": 1, "verdict": "undecided", "unfinished": plan}) + "\n"
+        ).encode()
+        if not (plan and used and (checks / f"{number}.json").read_bytes() == claim):
+            number += 1
+            write(checks / f"{number}.json", claim)
+        return number, checks / f"{number}.json"
+
+
+def retire(folder: Path, check_number: int) -> None:
+    """Keep a finished run's result before an extension replaces it."""
+    earlier = folder / EARLIER / str(check_number)
+    earlier.mkdir(parents=True, exist_ok=True)
+    for name in (SPEC, POLICY, PAGE, REPORT):
+        if (folder / name).exists():
+            write(earlier / name, (folder / name).read_bytes())
+    (folder / REPORT).unlink()
+    (folder / PAGE).unlink(missing_ok=True)
+
+
+def write(path: Path, content: bytes, keep_old_as: Path | None = None) -> None:
     partial = path.with_name(f".{path.name}.partial")
-    with partial.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+    except OSError as error:
+        partial.unlink(missing_ok=True)
+        raise RunError(f"cannot write {path}: {error.strerror}.") from None
+    if keep_old_as and path.exists():
+        path.replace(keep_old_as)
     partial.replace(path)
 
 
-def append_metrics(folder: Path, row: Mapping[str, float]) -> None:
-    with (folder / METRICS).open("a", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file)
-        if not file.tell():
-            writer.writerow(row)
-        writer.writerow(f"{value:.10g}" for value in row.values())
-
-
-def _in_use(folder: Path) -> InputError:
-    return InputError(f"{folder} is already in use; choose another folder with --out.")
+def write_json(path: Path, content: object) -> None:
+    write(path, (json.dumps(content, indent=2, ensure_ascii=False) + "\n").encode())

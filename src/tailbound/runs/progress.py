@@ -13,7 +13,7 @@ class Bar:
     def __init__(self, shown: bool) -> None:
         console = Console(stderr=True)
         self._progress = Progress(
-            TextColumn("{task.description:<9}"),
+            TextColumn("{task.description:<9}", markup=False),
             BarColumn(bar_width=20),
             TaskProgressColumn(),
             TimeRemainingColumn(),
@@ -35,12 +35,12 @@ class Bar:
         if not self._progress.disable:
             self._progress.stop()
 
-    def stage(self, name: str, total: int | None = None) -> None:
+    def stage(self, name: str, total: int | None = None, done: int = 0) -> None:
         self._progress.remove_task(self._task)
-        self._task = self._progress.add_task(name, total=total, status="")
+        self._task = self._progress.add_task(name, total=total, completed=done, status="")
 
-    def reach(self, done: int) -> None:
-        self._progress.update(self._task, completed=done)
+    def reach(self, done: int, total: int | None = None) -> None:
+        self._progress.update(self._task, completed=done, total=total)
 
     def say(self, status: str) -> None:
         self._progress.update(self._task, status=status)

@@ -1,11 +1,14 @@
 """What a run or a check found."""
 
+import os
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, ValidationError
 
+from tailbound.errors import InputError
 from tailbound.risk.verdicts import LimitResult, Verdict
+from tailbound.runs import folder as run_folder
 
 
 class CheckRecord(BaseModel):
@@ -15,6 +18,8 @@ class CheckRecord(BaseModel):
     error_for_each_bound: float
     env: str | None
     options: dict[str, Any]
+    policy: str | None  # a digest of what was judged; None for a controller
+    scope: str | None
 
 
 class Report(BaseModel):
@@ -25,6 +30,22 @@ class Report(BaseModel):
     env_steps: int  # spent on training and choosing; 0 in a later check
     limits: list[LimitResult]
     returns: dict[str, float]
+    prices: dict[str, float] | None = None
+    sharing: dict[str, float] | None = None
     check: CheckRecord
     seconds: dict[str, float]
     folder: Path = Field(default=Path(), exclude=True)
+
+    @classmethod
+    def load(cls, run: str | os.PathLike[str]) -> Self:
+        path = Path(run) / run_folder.REPORT
+        try:
+            report = cls.model_validate_json(path.read_bytes())
+        except FileNotFoundError:
+            raise InputError(f"{run} is not a finished run: it has no {path.name}.") from None
+        except ValidationError:
+            raise InputError(f"{path} is damaged, or comes from a later tailbound.") from None
+        return report.model_copy(update={"folder": Path(run)})
+
+    def save(self, path: Path) -> None:
+        run_folder.write_json(path, self.model_dump())

@@ -9,22 +9,29 @@ from pathlib import Path
 from typing import Annotated, Any, TypeAlias
 
 import tomli_w
-from pydantic import Field, ValidationError
+from pydantic import Field, StrictBool, ValidationError
 
+from tailbound.envs.layout import LONGEST_HORIZON
 from tailbound.errors import InputError, suggest
 from tailbound.learn.settings import TrainSettings
 from tailbound.risk.limits import Limit
 from tailbound.risk.sizing import MOST_EPISODES
-from tailbound.tables import Count, Number, Table
+from tailbound.tables import Count, Number, Positive, Table
 
 LARGEST_FILE = 1_000_000  # bytes
 MOST_LIMITS = 1_000
+_OTHER_BUDGET = {"train.steps": "train.minutes", "train.minutes": "train.steps"}
 
 
 class EnvSettings(Table):
     name: str | None = None
     folder: str | None = None  # where a module is looked for first; the spec's own by default
     options: dict[str, Any] = Field(default_factory=dict)
+    horizon: Annotated[Count, Field(le=LONGEST_HORIZON)] | None = None
+    continuing: StrictBool | None = None
+    signals: str | None = None
+    timeout: Positive | None = None
+    files: tuple[Annotated[str, Field(pattern=r"^[^/\\]")], ...] = ()
 
 
 class CheckSettings(Table):
@@ -38,6 +45,14 @@ class Spec(Table):
     limits: Annotated[tuple[Limit, ...], Field(max_length=MOST_LIMITS)] = ()
     train: TrainSettings = TrainSettings()
     check: CheckSettings = CheckSettings()
+
+    def named_files(self, folder: Path | None = None) -> list[Path]:
+        """The files beside the spec that its options name."""
+        folder = folder or Path(self.env.folder or "")
+        values = [*self.env.options.values(), *self.check.options.values()]
+        values = [one for v in values for one in (v if isinstance(v, list) else [v])]
+        paths = [folder / v for v in values if isinstance(v, str) and not Path(v).is_absolute()]
+        return list(filter(os.path.isfile, paths))  # which, unlike Path's, takes any text
 
     def to_toml(self) -> str:
         try:
@@ -53,20 +68,27 @@ def load_spec(source: SpecLike, overrides: Mapping[str, Any] | None = None) -> S
     """Overrides have dotted keys, such as `train.steps` or `limits[0].at_most`."""
     folder = Path.cwd()
     if isinstance(source, Spec):
-        tables = source.model_dump(exclude_none=True)
+        tables = source.model_dump(exclude_none=True, exclude_unset=True)
     elif isinstance(source, Mapping):
         tables = copy.deepcopy(dict(source))
     else:
         tables, folder = _read(Path(source)), Path(source).absolute().parent
     for key, value in (overrides or {}).items():
+        if (
+            key in _OTHER_BUDGET
+            and value is not None
+            and _OTHER_BUDGET[key] not in (overrides or {})
+        ):
+            _override(tables, _OTHER_BUDGET[key], None)
         _override(tables, key, value)
     try:
         spec = Spec.model_validate(tables)
     except ValidationError as error:
         raise InputError(_sentence(error)) from None
-    if ":" not in (spec.env.name or ""):
+    folder = (folder / (spec.env.folder or "")).resolve()
+    if not (":" in (spec.env.name or "") or spec.env.signals or spec.named_files(folder)):
         return spec
-    env = spec.env.model_copy(update={"folder": str((folder / (spec.env.folder or "")).resolve())})
+    env = spec.env.model_copy(update={"folder": str(folder)})
     return spec.model_copy(update={"env": env})
 
 
@@ -75,10 +97,14 @@ def parse_override(text: str) -> tuple[str, Any]:
     key, equals, value = text.partition("=")
     if not equals:
         raise InputError(f"--set takes KEY=VALUE, such as train.steps=1e6, not '{text}'.")
+    return key.strip(), parse_value(value)
+
+
+def parse_value(text: str) -> Any:
     try:
-        return key.strip(), tomllib.loads(f"value = {value}")["value"]
+        return tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
-        return key.strip(), value.strip()
+        return text.strip()
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -1,6 +1,8 @@
 """The closing table. Everything is `Text`, so that a user's names are never read as markup."""
 
 import math
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Group
@@ -11,48 +13,95 @@ from tailbound.risk.limits import percent
 from tailbound.risk.verdicts import LimitResult, Tail
 from tailbound.runs.report import Report
 
+if TYPE_CHECKING:
+    from tailbound.runs.doctor import Diagnosis
+
 _COLOURS = {"met": "bold green", "not met": "bold red", "undecided": "bold yellow"}
 
 
 def summary(report: Report) -> Group:
-    parts: list[Table | Text] = [_limits(report)] if report.limits else []
-    returns = ", ".join(f"{agent} {value:.4g}" for agent, value in report.returns.items())
-    parts += [Text(f"Mean return for each episode: {returns}"), Text(), _conclusion(report)]
-    effort = f"{report.env_steps:,} training steps, " if report.env_steps else ""
-    seconds = sum(report.seconds.values())
-    parts.append(Text(f"Saved in {report.folder} ({effort}{seconds:.0f} s).", "dim"))
+    parts: list[Table | Text] = [_limits(report.limits)] if report.limits else []
+    parts.append(Text(f"Mean return for each episode: {_by_agent(report.returns)}"))
+    if report.prices:
+        parts.append(Text(f"Given up for the limits: {_by_agent(report.prices)}"))
+    headline, rest = conclusion(report)
+    parts += [Text(), Text.assemble((headline, _COLOURS[report.verdict]), rest)]
+    if report.check.policy:
+        effort = f"{report.env_steps:,} training steps, " if report.env_steps else ""
+        seconds = sum(report.seconds.values())
+        parts.append(Text(f"Saved in {report.folder} ({effort}{seconds:.0f} s).", "dim"))
     return Group(*parts)
 
 
-def _limits(report: Report) -> Table:
+def diagnosis(found: "Diagnosis") -> Group:
+    lines = []
+    for team in found.teams:
+        shapes = ", ".join(str(tuple(part["shape"])) for part in team["observation"])
+        kind, *settings = (f"{key} {value}" for key, value in team["actions"].items())
+        settings += ["a mask"] * bool(team["mask"])
+        lines.append(
+            f"{', '.join(team['agents'])}: observations of shape {shapes}; actions "
+            f"{kind.removeprefix('type ')} with {', '.join(settings)}."
+        )
+    lengths = " to ".join(map(str, sorted(set(found.lengths))))
+    lines += [
+        f"Episodes last {lengths} steps, at {found.steps_a_second:,.0f} steps a second.",
+        f"Seeding: {found.seeding.rstrip('.')}.",
+        f"Training would take about {found.train_steps:,} steps, and the check "
+        f"{found.check_episodes:,} episodes.",
+        "",
+        f"In {found.episodes:,} episodes of random play:",
+        *(
+            f"{name} ({size} number{'s' * (size > 1)}) ran from {low:.6g} to {high:.6g}."
+            for name, (size, low, high) in found.signals.items()
+        ),
+        f"Mean return for each episode: {_by_agent(found.returns)}",
+    ]
+    return Group(Text("\n".join(lines)), *([_limits(found.limits)] if found.limits else []))
+
+
+def plain_table(rows: Sequence[Mapping[str, str]]) -> Table:
+    table = Table(*map(Text, rows[0]), box=box.SIMPLE_HEAD, pad_edge=False)  # type: ignore[arg-type]
+    for row in rows:
+        table.add_row(*map(Text, row.values()))
+    return table
+
+
+def _by_agent(values: Mapping[str, float]) -> str:
+    return ", ".join(f"{agent} {value:.4g}" for agent, value in values.items())
+
+
+def _limits(limits: Sequence[LimitResult]) -> Table:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, leading=1)
     table.add_column("Limit", max_width=70)
     for heading in ("Estimate", "Bound", "Verdict"):
         table.add_column(heading, no_wrap=True)
-    for limit in report.limits:
+    for limit in limits:
         description = Text.assemble(
-            (limit.name, "bold"), "\n", limit.words, "\n", (_detail(limit), "dim")
+            (limit.name, "bold"), "\n", limit.words, "\n", (detail(limit), "dim")
         )
         verdict = Text(limit.verdict, _COLOURS[limit.verdict])
-        table.add_row(description, Text(_number(limit, limit.estimate)), _bound(limit), verdict)
+        table.add_row(description, Text(number(limit, limit.estimate)), Text(bound(limit)), verdict)
     return table
 
 
-def _bound(limit: LimitResult) -> Text:
+def bound(limit: LimitResult) -> str:
     """The end of the interval that decides the verdict, or both ends if neither does."""
     ends = {"at least": limit.lower, "at most": limit.upper}
     if limit.verdict != "undecided":
         from_above = (limit.relation == "at_most") == (limit.verdict == "met")
         del ends["at least" if from_above else "at most"]
-    lines = [f"{words} {_number(limit, end)}" for words, end in ends.items()]
-    return Text("\n".join(lines + ["(approximate)"] * limit.approximate))
+    lines = [f"{words} {number(limit, end)}" for words, end in ends.items()]
+    return "\n".join(lines + ["(approximate)"] * limit.approximate)
 
 
-def _detail(limit: LimitResult) -> str:
+def detail(limit: LimitResult) -> str:
     sentences = [_tail(limit, tail) for tail in limit.tails]
     sentences.append(f"Over the line in {percent(limit.episodes_with_violation, 3)} of episodes.")
     if limit.verdict == "not met" and limit.estimate is not None:
-        sentences.append(f"It misses by {_number(limit, abs(limit.estimate - limit.bound))}.")
+        sentences.append(f"It misses by {number(limit, abs(limit.estimate - limit.bound))}.")
+    if limit.episodes_needed:
+        sentences.append(f"About {limit.episodes_needed:,} episodes would settle it.")
     if limit.note:
         sentences.append(f"{limit.note[0].upper()}{limit.note[1:]}.")
     return " ".join(sentences)
@@ -67,7 +116,7 @@ def _tail(limit: LimitResult, tail: Tail) -> str:
     )
 
 
-def _number(limit: LimitResult, value: float | None) -> str:
+def number(limit: LimitResult, value: float | None) -> str:
     """Enough digits to tell the estimate, its bounds and the limit apart."""
     if value is None:
         return "unknown"
@@ -87,21 +136,19 @@ def _rounded(value: float, gap: float) -> str:
     )
 
 
-def _conclusion(report: Report) -> Text:
+def conclusion(report: Report) -> tuple[str, str]:
+    """A headline, and the rest of its sentences."""
     record = report.check
+    scope = f" {record.scope}" if record.scope else ""
     if not report.limits:
-        return Text(f"No limits were set. Returns come from {record.episodes:,} fresh episodes.")
+        return "No limits were set", f". Returns come from {record.episodes:,} episodes.{scope}"
     headline = {
         "met": "Every limit is met",
         "not met": "A limit is not met",
         "undecided": "A limit is undecided",
     }[report.verdict]
-    basis = f", at {percent(record.confidence)} confidence, on {record.episodes:,} fresh episodes"
-    if record.number > 1:
-        basis += f" (check {record.number} of this run)"
-    advice = ""
-    if report.verdict == "not met" and report.env_steps:
-        advice = " The saved policy is the nearest that training found."
-    elif any(limit.verdict == "undecided" and not limit.note for limit in report.limits):
-        advice = " A check with more --episodes may settle it."
-    return Text.assemble((headline, _COLOURS[report.verdict]), f"{basis}.{advice}")
+    rest = f", at {percent(record.confidence)} confidence, on {record.episodes:,} fresh episodes"
+    if record.number > 1 and record.policy:
+        rest += f" (check {record.number} of this run)"
+    nearest = report.verdict == "not met" and report.env_steps > 0
+    return headline, f"{rest}.{scope}" + " The saved policy is the nearest found." * nearest

@@ -1,31 +1,38 @@
 """From a spec to a finished run folder."""
 
-import json
+import contextlib
 import os
 import platform
 import time
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from tailbound.learn.compiled import Evaluator, Purpose
-from tailbound.learn.learner import Learner
-from tailbound.learn.loop import Loop, Window
-from tailbound.learn.margins import Margin
-from tailbound.learn.measurement import Measurement, measure
+import numpy as np
+
+from tailbound import interrupts
+from tailbound.errors import InputError, RunError, import_extra
+from tailbound.learn.holdout import HeldOut
+from tailbound.learn.loop import Course, Loop
+from tailbound.learn.measurement import measure
 from tailbound.learn.selection import choose
-from tailbound.learn.settings import make_plan
+from tailbound.learn.simulator import Purpose
 from tailbound.policy import stored
-from tailbound.risk.sizing import require_settleable
-from tailbound.risk.verdicts import error_for_each
+from tailbound.runs import checkpoint, metrics
 from tailbound.runs import folder as run_folder
-from tailbound.runs.checking import check_episodes, require_fit, run_check, save_report
+from tailbound.runs.checking import run_check
+from tailbound.runs.planning import check_episodes, plan_run, training_seconds
 from tailbound.runs.progress import Bar
 from tailbound.runs.report import Report
+from tailbound.runs.resuming import reconcile
 from tailbound.runs.spec import Spec, SpecLike, load_spec
-from tailbound.runs.task import EnvLike, Task, build_task
+from tailbound.runs.task import Workshop
+
+_SAVE_EVERY = 2.0  # seconds, or longer where saving would take over its share of the time
+_SAVING_SHARE = 0.02
 
 
 def train(
@@ -34,132 +41,175 @@ def train(
     *,
     seed: int | None = None,
     overrides: Mapping[str, Any] | None = None,
-    env: EnvLike | None = None,
+    resume: bool = False,
+    scheduler: str | None = None,
+    env: Any = None,
     progress: bool = False,
 ) -> Report:
     """Train a policy for each agent, judge it, and write the run folder.
 
-    `spec` is a path, a dictionary or a `Spec`. `env` stands in for `env.name`: an environment, or
-    a function that makes one from the options. Without `out` the run goes below `runs/`.
+    `spec` is a path, a dictionary or a `Spec`. `env` stands in for `env.name`: a simulator, or a
+    function that makes one from the options. Without `out` the run goes below `runs/`.
+    `resume` goes on with the run in `out`, and with a larger budget extends a finished one.
     """
-    started = time.perf_counter()
     stem = Path(spec).stem if isinstance(spec, str | os.PathLike) else "run"
     spec = load_spec(spec, {**(overrides or {}), **({} if seed is None else {"train.seed": seed})})
     if env is not None:
         # A later check must not take the simulator that the spec names for the one trained on.
         spec = spec.model_copy(update={"env": spec.env.model_copy(update={"name": None})})
-    if out is not None:
-        run_folder.require_unused(Path(out))
+    if resume and out is None:
+        raise InputError("--resume needs the run's folder as --out.")
+    folder = run_folder.unused_folder(stem) if out is None else Path(out)
+    with Bar(progress) as bar, ExitStack() as stack:
+        return train_in(Workshop(stack, bar, env, scheduler), spec, folder, resume)
 
-    with Bar(progress) as bar:
-        bar.stage("Compiling")
-        task = build_task(spec, env, for_check=False)
-        judged = build_task(spec, env, for_check=True) if spec.check.options else task
-        spec, learner = _plan(spec, task, judged)
-        full_spec = spec.to_toml()
-        loop, selector, checker = _compile(spec, learner, task, judged)
-        loop.look()
-        folder = run_folder.unused_folder(stem) if out is None else Path(out)
-        run_folder.claim(folder, full_spec)
-        run_folder.write(folder / run_folder.VERSIONS, _versions(task))
 
-        compiled = time.perf_counter()
-        bar.stage("Training", loop.goal)
-        for window in loop.run():
-            bar.reach(loop.steps)
-            if window:
-                run_folder.append_metrics(folder, _metrics(task, window, compiled))
-                bar.say(_status(task, window))
-        bar.stage("Choosing")
-        chosen, steps = choose(learner, loop.windows, lambda w: _try(learner, selector, w))
-        policy = stored.Policy(task.layout.teams, chosen.actors)
+def train_in(workshop: Workshop, spec: Spec, folder: Path, resume: bool) -> Report:
+    saved, extended = None, False
+    with ExitStack() as held:
+        if resume := resume and (folder / run_folder.SPEC).exists():
+            held.enter_context(run_folder.locked(folder))
+            saved = checkpoint.load(folder)
+            latest = load_spec(folder / run_folder.SPEC)
+            spec, extended = reconcile(spec, saved.spec if saved else latest)
+            if (folder / run_folder.REPORT).exists():
+                if not extended:
+                    return Report.load(folder)
+                if saved is None:
+                    raise InputError(f"{folder} has no checkpoint to extend the run from.")
+        else:
+            run_folder.require_unused(folder)
+
+        run = Run(workshop, spec, folder, saved, extended)
+        if not resume:
+            held.enter_context(run_folder.locked(folder))
+            run_folder.require_unused(folder)
+        elif (folder / run_folder.REPORT).exists():
+            run_folder.retire(folder, Report.load(folder).check.number)
+        run.open()
+        run.learn()
+        return run.conclude()
+
+
+class Run:
+    def __init__(
+        self,
+        workshop: Workshop,
+        spec: Spec,
+        folder: Path,
+        saved: checkpoint.Checkpoint | None = None,
+        extended: bool = False,
+    ) -> None:
+        """Everything that can be refused is refused here, before anything is written."""
+        started = time.perf_counter()
+        self.workshop, self.folder, self.bar = workshop, folder, workshop.bar
+        self.bar.stage("Compiling")
+        self.board = spec.train.tensorboard and import_extra("tensorboardX", "tensorboard")
+        task = workshop.task(spec)
+        self.judged = workshop.task(spec, for_check=True) if spec.check.options else task
+        self.spec, learner = plan_run(spec, task, self.judged)
+        self.spec_text = self.spec.to_toml()
+        learner, course = saved.restore(learner) if saved else (learner, None)
+        course = course or Course.start(learner, learner.start())
+        actors, episodes = course.state.actors, learner.plan.selection_episodes
+        simulator, self.held_out = HeldOut.split(task.simulator, self.judged.simulator, actors)
+
+        with ThreadPoolExecutor() as pool:  # Each program compiles while the next is traced.
+            selector = checker = pool.submit(simulator.evaluator(actors, episodes))
+            if self.judged is not task:
+                checker = pool.submit(self.judged.simulator.evaluator(actors, episodes))
+            trainer = simulator.trainer(learner, course.state)
+            self.selector, self.checker = selector.result(), checker.result()
+        seconds = training_seconds(self.spec, self.judged, time.perf_counter() - started)
+        self.loop = Loop(trainer, course._replace(ended=course.ended and not extended), seconds)
+        self.loop.look()
+        self.devices, self.compile_seconds = simulator.devices, time.perf_counter() - started
+        self.free: Report | None = None
+
+    def open(self) -> None:
+        run_folder.write(self.folder / run_folder.SPEC, self.spec_text.encode())
+        packages = ("tailbound", "jax", "jaxlib", "numpy", "scipy")
+        versions = {"format": 1} | {name: version(name) for name in packages}
+        machine = {"python": platform.python_version(), "system": platform.platform()}
+        hardware = {"device": self.devices[0].device_kind, "devices": len(self.devices)}
+        run_folder.write_json(self.folder / run_folder.VERSIONS, versions | machine | hardware)
+        if self.spec.train.prices or self.spec.train.sharing == "even":
+            self._train_without_limits()
+
+    def _train_without_limits(self) -> None:
+        settings = self.spec.train.model_copy(update={"prices": False, "sharing": None})
+        spec = self.spec.model_copy(update={"limits": (), "train": settings})
+        self.free = train_in(self.workshop, spec, self.folder / run_folder.WITHOUT_LIMITS, True)
+        if self.spec.train.sharing == "even":
+            actors, course = stored.load_policy(self.free.folder).networks, self.loop.course
+            episodes = max(self.loop.learner.plan.selection_episodes, self.free.check.episodes // 4)
+            chunks = self.selector(actors, settings.seed, Purpose.STUDY, episodes, "without limits")
+            free_returns = measure((), chunks).returns.astype(np.float32)[:, None]
+            sharing = course.state.sharing._replace(free_returns=free_returns)
+            self.loop.course = course._replace(state=course.state._replace(sharing=sharing))
+
+    def learn(self) -> None:
+        loop, shown = self.loop, len(self.loop.course.windows)
+        self.bar.stage("Training", loop.goal, loop.course.steps)
+        with interrupts.deferred(), ExitStack() as stack:
+            if self.board:
+                writer = self.board.SummaryWriter(str(self.folder / "tensorboard"))
+                stack.callback(writer.close)
+            due = self._save()
+            try:
+                for _ in loop.run(self.held_out.allow if self.held_out else None):
+                    self.bar.reach(loop.course.steps, loop.goal)
+                    for window in loop.course.windows[shown:]:
+                        self.bar.say(metrics.status(loop.learner, window))
+                        row = metrics.metrics(loop.learner, window) if self.board else {}
+                        for name, value in row.items():
+                            writer.add_scalar(name.replace(": ", "/", 1), value, window.steps)
+                        shown += 1
+                    interrupts.poll()
+                    due = self._save() if time.perf_counter() > due else due
+            except BaseException:
+                with contextlib.suppress(RunError):  # The first cause is the one to report.
+                    self._save()
+                raise
+            self._save()
+
+    def _save(self) -> float:
+        """Returns when to save next."""
+        started, learner, course = time.perf_counter(), self.loop.learner, self.loop.course
+        checkpoint.save(self.folder, self.spec, learner, course)
+        if rows := [metrics.metrics(learner, window) for window in course.windows]:
+            run_folder.write(self.folder / run_folder.METRICS, metrics.as_csv(rows))
+        return started + max(_SAVE_EVERY, (time.perf_counter() - started) / _SAVING_SHARE)
+
+    def conclude(self) -> Report:
+        from tailbound.runs.page import write_page
+
+        started, folder, learner = time.perf_counter(), self.folder, self.loop.learner
+        self.bar.stage("Choosing")
+        chosen, steps = choose(self.loop, self.selector)
+        policy = stored.Policy(learner.layout.teams, chosen.actors)
         run_folder.write(folder / stored.FILE_NAME, policy.to_bytes())
-        seconds = {"compile": compiled - started, "train": time.perf_counter() - compiled}
+        training = self.loop.course.seconds + time.perf_counter() - started
 
-        # What is judged is the file that ships.
-        policy, (number, path) = stored.load_policy(folder), run_folder.claim_check(folder)
-        episodes = check_episodes(spec, judged)
-        report = run_check(spec, judged, checker, policy, spec.train.seed, number, episodes, bar)
-
-    report.env_steps, report.seconds, report.folder = (
-        loop.steps + steps,
-        seconds | report.seconds,
-        folder,
-    )
-    multipliers = dict(zip(_row_names(task), chosen.multipliers.tolist(), strict=True))
-    for limit in report.limits:
-        limit.multiplier = multipliers.get(limit.name)
-    save_report(path, report)
-    save_report(folder / run_folder.REPORT, report)
-    return report
-
-
-def _plan(spec: Spec, task: Task, judged: Task) -> tuple[Spec, Learner]:
-    """The spec with every default filled in, and its learner."""
-    layout = task.layout
-    require_fit(layout.teams, judged)
-    episodes = check_episodes(spec, judged)
-    error = error_for_each(spec.check.confidence, 1, judged.constraints)
-    require_settleable(judged.constraints, episodes, error)
-    plan = make_plan(spec.train, layout.horizon, layout.teams, len(task.simulator.devices))
-    same_scenarios = task.options == judged.options
-    margins = [
-        Margin(constraint, plan, episodes, error, same_scenarios) for constraint in task.constraints
-    ]
-    checking = spec.check.model_copy(update={"episodes": episodes})
-    full = spec.model_copy(update={"train": plan.settings, "check": checking})
-    return full, Learner(layout, task.simulator.signals, task.constraints, margins, plan)
-
-
-def _compile(
-    spec: Spec, learner: Learner, task: Task, judged: Task
-) -> tuple[Loop, Evaluator, Evaluator]:
-    """Each program compiles while the next is traced."""
-    state, episodes = learner.start(spec.train.seed), learner.plan.selection_episodes
-    with ThreadPoolExecutor() as pool:
-        selector = checker = pool.submit(task.simulator.evaluator(state.actors, episodes))
-        if judged is not task:
-            checker = pool.submit(judged.simulator.evaluator(state.actors, episodes))
-        program = task.simulator.trainer(learner, state)()
-        return Loop(learner, program, state), selector.result(), checker.result()
-
-
-def _try(learner: Learner, selector: Evaluator, window: Window) -> Measurement:
-    """All candidates play the same episodes, which makes them easier to tell apart."""
-    plan, during = learner.plan, "while choosing the policy"
-    chunks = selector.outcomes(
-        window.actors, plan.settings.seed, Purpose.SELECT, plan.selection_episodes, during
-    )
-    return measure(learner.constraints, chunks)
-
-
-def _row_names(task: Task) -> list[str]:
-    return [c.row_name(label) for c in task.constraints for label in c.components]
-
-
-def _metrics(task: Task, window: Window, started: float) -> dict[str, float]:
-    """Each heading starts with a word of ours, so a spreadsheet never takes one for a formula."""
-    row = {"steps": window.steps, "seconds": round(time.perf_counter() - started, 3)}
-    row |= {f"return: {a}": r for a, r in zip(task.layout.agents, window.returns, strict=True)}
-    owners = [c for c in task.constraints for _ in c.components]
-    for index, (name, constraint) in enumerate(zip(_row_names(task), owners, strict=True)):
-        row[f"estimate: {name}"] = constraint.shown(window.risks[index])
-        row[f"target: {name}"] = constraint.shown(window.targets[index])
-        row[f"multiplier: {name}"] = window.multipliers[index]
-    return row
-
-
-def _status(task: Task, window: Window) -> str:
-    status = f"return {window.returns.sum():.4g}"
-    if task.constraints:
-        first = task.constraints[0]
-        status += f", {first.limit.kind} {first.shown(window.risks[0]):.4g}"
-    return status
-
-
-def _versions(task: Task) -> bytes:
-    devices = task.simulator.devices
-    versions = {name: version(name) for name in ("tailbound", "jax", "jaxlib", "numpy", "scipy")}
-    machine = {"python": platform.python_version(), "system": platform.platform()}
-    hardware = {"device": devices[0].device_kind, "devices": len(devices)}
-    return (json.dumps({"format": 1} | versions | machine | hardware, indent=2) + "\n").encode()
+        policy = stored.load_policy(folder)  # What is judged is the file that ships.
+        episodes = check_episodes(self.spec, self.judged)
+        number, path = run_folder.claim_check(folder, f"{policy.digest} on {episodes} episodes")
+        report, measured = run_check(
+            self.spec, self.judged, self.checker, policy, number, episodes, self.bar
+        )
+        report.env_steps, report.folder = self.loop.course.steps + steps, folder
+        report.seconds = {"compile": self.compile_seconds, "train": training} | report.seconds
+        multipliers = dict(
+            zip(metrics.row_names(learner), chosen.multipliers.tolist(), strict=True)
+        )
+        for limit in report.limits:
+            limit.multiplier = multipliers.get(limit.name)
+        if self.free:
+            report.prices = {a: self.free.returns[a] - own for a, own in report.returns.items()}
+        if self.spec.train.sharing:
+            report.sharing = dict(zip(report.returns, chosen.sharing.tolist(), strict=True))
+        self.bar.stage("Reporting")
+        write_page(self.spec, self.judged, report, measured, learner, self.loop.course.windows)
+        report.save(folder / run_folder.REPORT)
+        report.save(path)
+        return report

@@ -1,0 +1,167 @@
+"""The path for Python simulators: workers play the episodes, and a compiled program learns."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import PartitionSpec
+
+from tailbound.arrays import Array, joined
+from tailbound.interrupts import result_of
+from tailbound.learn.episodes import (
+    NONE,
+    Decisions,
+    Episodes,
+    Outcomes,
+    find_faults,
+    raise_faults,
+)
+from tailbound.learn.learner import Learner
+from tailbound.learn.parts import AXIS, compile_on
+from tailbound.learn.settings import Gains
+from tailbound.learn.simulator import Evaluator, Purpose, Simulator, Trainer
+from tailbound.learn.state import State, Stretch
+from tailbound.policy.network import Network
+from tailbound.risk.constraints import SignalInfo
+from tailbound.risk.samples import Signal
+from tailbound.simulators.company import Company
+from tailbound.simulators.episode import Function
+from tailbound.simulators.playing import Record, play
+
+_JOB_SECONDS = 0.25
+_DRIFT = 2.0  # the factor by which episodes may grow or shrink before the batch is sized anew
+
+
+class Collected(Simulator):
+    def __init__(
+        self, company: Company, signals: Mapping[str, SignalInfo], devices: Sequence[Any]
+    ) -> None:
+        self.company, self.signals, self.devices = company, signals, devices
+        self.layout, self.speeds = company.layout, company.speeds
+
+    def evaluator(self, actors: Sequence[Network], episodes: int) -> Callable[[], Evaluator]:
+        return lambda: self._outcomes
+
+    def controlled(self, controller: Function, episodes: int) -> Evaluator:
+        return lambda actors, *which: self._outcomes(controller, *which)
+
+    def at_random(self, episodes: int) -> Evaluator:
+        return self._outcomes
+
+    def trainer(self, learner: Learner, state: State) -> Trainer:
+        return _Trainer(self, learner)
+
+    def _outcomes(
+        self, actors: Any, seed: int, purpose: int, episodes: int, during: str
+    ) -> Iterator[Outcomes]:
+        """A verdict never rests on copies that share a process, however well they seemed to."""
+        company, seeds = self.company, _seeds(episodes, seed, purpose)
+        crew = company.practice if purpose == Purpose.SELECT else company.judging
+        each = _JOB_SECONDS * company.speeds[1] / crew.workers / self.layout.length
+        size = max(crew.copies, min(int(each), math.ceil(episodes / crew.workers)))
+        waiting: deque[Any] = deque()
+        for start in range(0, episodes, size):
+            own = seeds[start : start + size]
+            waiting.append((own, crew.executor.submit(play, crew.stage, actors, own, False)))
+            while waiting and (len(waiting) > 2 * crew.workers or start + size >= episodes):
+                own, job = waiting.popleft()
+                yield self._checked(self._episodes(result_of(job)), own, during).outcomes
+
+    def collect(self, state: State, seed: int, count: int, during: str) -> Record:
+        crew, actors = self.company.practice, jax.device_get(state.actors)
+        seeds = _seeds(count, seed, Purpose.TRAIN, int(state.batches))
+        size = min(crew.copies, math.ceil(count / crew.workers))
+        jobs = [
+            crew.executor.submit(play, crew.stage, actors, seeds[start : start + size], True)
+            for start in range(0, count, size)
+        ]
+        records = [result_of(job) for job in jobs]
+        record = {name: joined([own[name] for own in records]) for name in records[0]}
+        self._checked(self._episodes(record), seeds, during)
+        return record
+
+    def padded(self, record: Record, steps: int) -> Episodes:
+        whole = self._episodes({name: joined([part], steps) for name, part in record.items()})
+        if not self.layout.continues:
+            return whole
+        last = {n.removeprefix("last "): a for n, a in record.items() if n.startswith("last ")}
+        teams = [Decisions(last[f"seen {t}"], None, None) for t in range(len(self.layout.teams))]
+        ending = Episodes(tuple(teams), last.get("state"), Outcomes(None, last["acting"], {}))
+        return whole._replace(ending=ending)
+
+    def _episodes(self, record: Record) -> Episodes:
+        teams = tuple(
+            Decisions(record[f"seen {t}"], record.get(f"mask {t}"), record[f"drawn {t}"])
+            for t in range(len(self.layout.teams))
+            if f"seen {t}" in record
+        )
+        signals = {}
+        for index, source in enumerate(self.company.sources):
+            precision = np.float32 if source.single_precision else float
+            values = record[f"values {index}"].astype(precision)
+            signals[source.name] = Signal(values, record[f"reported {index}"])
+        outcomes = Outcomes(record["rewards"], record["acting"], signals)
+        return Episodes(teams, record.get("state"), outcomes)
+
+    def _checked(self, episodes: Episodes, seeds: Sequence[int], during: str) -> Episodes:
+        if min(jax.tree.leaves(find_faults(episodes, self.signals))) != NONE:
+            for lane, seed in enumerate(seeds):
+                one = jax.tree.map(lambda array, lane=lane: array[..., lane, None], episodes)
+                faults = find_faults(one, self.signals)
+                episode = f"the episode with seed {seed}"
+                raise_faults(faults, self.layout.agents, self.signals, during, episode)
+        return episodes
+
+
+class _Trainer(Trainer):
+    def __init__(self, simulator: Collected, learner: Learner) -> None:
+        self.simulator, self.learner = simulator, learner
+        self._program: Any = None
+
+    def advance(self, state: State, pace: Array, steps: int, during: str) -> tuple[State, Stretch]:
+        layout, length = self.learner.layout, round(float(state.length))
+        # MADDPG's replay has room for batches of one size.
+        fixed = self.learner.plan.settings.algorithm == "maddpg"
+        if length and not fixed and not 1 / _DRIFT < length / layout.length < _DRIFT:
+            self._resize(layout.horizon, length)
+        plan = self.learner.plan
+        record = self.simulator.collect(state, plan.settings.seed, plan.batch, during)
+        if (longest := len(record["acting"])) > layout.horizon:
+            horizon = min(2 * longest, max(longest, layout.longest or 2 * longest))
+            self._resize(horizon, plan.length)
+            state = jax.tree.map(_grown, state, self.learner.start())
+        episodes = self.simulator.padded(record, self.learner.layout.horizon)
+        given = state, episodes, self.learner.gains, pace
+        if self._program is None:
+            devices = self.simulator.devices[: plan.devices]
+            step = partial(_learn, self.learner)
+            self._program = compile_on(devices, step, PartitionSpec(), *jax.device_get(given))()
+        return self._program(*given)
+
+    def _resize(self, horizon: int, length: int) -> None:
+        self.learner, self._program = self.learner.resized(horizon, length), None
+
+
+def _learn(
+    learner: Learner, state: State, episodes: Episodes, gains: Gains, pace: Array
+) -> tuple[State, Stretch]:
+    share = learner.plan.batch // learner.plan.devices
+    first = share * jax.lax.axis_index(AXIS)
+    own = jax.tree.map(
+        lambda array: jax.lax.dynamic_slice_in_dim(array, first, share, -1), episodes
+    )
+    return learner.step(state, learner.no_stretch(state), lambda: own, gains, pace)
+
+
+def _grown(old: Array, fresh: Array) -> Array:
+    widths = [(0, new - had) for had, new in zip(old.shape, fresh.shape, strict=True)]
+    return np.pad(old, widths) if widths else np.asarray(old)
+
+
+def _seeds(count: int, *counters: int) -> list[int]:
+    """Under 2**31, which every simulator takes."""
+    return (np.random.SeedSequence(counters).generate_state(count) >> 1).tolist()

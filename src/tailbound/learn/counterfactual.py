@@ -1,0 +1,97 @@
+"""A critic of joint actions, asked what one agent's other action would have been worth."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from tailbound.arrays import Array
+from tailbound.envs.layout import Layout
+from tailbound.learn.critics import Baseline, Critic, Situation, combine
+from tailbound.learn.episodes import Episodes
+from tailbound.learn.gradients import CriticLesson, Layers, by_time, flat, outputs_of, quick_relu
+from tailbound.policy.spaces import MultiDiscrete
+
+
+def width(layout: Layout) -> int:
+    """How many of the critic's inputs describe the joint action. They come last."""
+    return sum(len(team.agents) * team.actions.width for team in layout.teams)
+
+
+def played(layout: Layout, episodes: Episodes) -> list[Array]:
+    """Each team's actions as a critic reads them, `[agent, feature, sample]`."""
+    acting = layout.by_team(flat(episodes.outcomes.acting[:, :, None]), 0)
+    return [
+        present * team.actions.features(flat(decisions.drawn))
+        for team, decisions, present in zip(layout.teams, episodes.teams, acting, strict=True)
+    ]
+
+
+def with_actions(seen: Situation, actions: Sequence[Array]) -> Situation:
+    """Beyond an episode's end, the last joint action stands for the next."""
+    joint = jnp.concatenate([part.reshape(-1, part.shape[-1]) for part in actions])
+    joint = by_time(joint, len(seen.view))
+    last = (seen.final * joint).sum(0, keepdims=True)
+    return seen._replace(actions=joint, beyond=seen.beyond and seen.beyond._replace(actions=last))
+
+
+class Worth(NamedTuple):
+    """Each agent's `Q_R - λ·Q_C`, up to a term that no action changes."""
+
+    layers: Layers
+    sums: Array  # the first layer's, for the actions that were played
+    heads: Array  # each agent's own mixture of the last layer, as [agent, 1, unit]
+
+    @classmethod
+    def of(
+        cls, critic: Critic, layers: Layers, baseline: Baseline, seen: Situation, on: CriticLesson
+    ) -> "Worth":
+        heads = baseline.spread * layers[-1].weight
+        if critic.form == "structured":
+            heads = combine(heads, seen.multipliers, seen.sharing)
+        return cls(layers, layers[0].weight @ flat(on.inputs) + layers[0].bias, heads[0, :, None])
+
+    def changed(self, layout: Layout, team: int, change: Array) -> Array:
+        """`[agent, sample]`, when each agent of a team in turn changes its action, and no other.
+
+        Only the first layer sees actions, so the cost grows with the agents and not their square.
+        """
+        sizes = [len(t.agents) * t.actions.width for t in layout.teams]
+        columns = self.layers[0].weight[0, :, -sum(sizes[team:]) :][:, : sizes[team]]
+        own = jnp.moveaxis(columns.reshape(len(columns), len(change), -1), 1, 0)
+        values = quick_relu(0, self.sums + own @ change)
+        for layer in self.layers[1:-1]:
+            values = quick_relu(0, layer.weight @ values + layer.bias)
+        return (layout.by_team(self.heads, 0)[team] @ values)[:, 0]
+
+
+def advantages(
+    layout: Layout,
+    worth: Worth,
+    layers: Sequence[Layers],
+    episodes: Episodes,
+    actions: Sequence[Array],
+) -> Array:
+    """COMA's advantage: the action's worth, less the average over the agent's own policy.
+
+    Each entry of a multi-discrete action has its own baseline.
+    """
+
+    def of_team(team: int, space: Any) -> Array:
+        assert isinstance(space, MultiDiscrete)
+        seen, mask = jax.tree.map(flat, episodes.teams[team][:2])
+        chances = space.chances(outputs_of(layers[team], seen), mask)
+        entries = jnp.asarray(np.repeat(np.arange(space.draws), space.counts))[:, None]
+
+        def add(total: Array, option: Array) -> tuple[Array, None]:
+            instead = jnp.arange(space.width)[:, None] == option
+            change = instead - (entries == entries[option]) * actions[team]
+            return total + chances[:, option] * worth.changed(layout, team, change), None
+
+        total, _ = jax.lax.scan(add, jnp.zeros_like(chances[:, 0]), jnp.arange(space.width))
+        return space.draws * worth.changed(layout, team, 0 * actions[team]) - total
+
+    parts = [of_team(index, team.actions) for index, team in enumerate(layout.teams)]
+    return by_time(jnp.concatenate(parts), len(episodes.outcomes.rewards))

@@ -1,0 +1,138 @@
+"""MADDPG: a critic of joint actions, learned from replayed episodes against target networks."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from tailbound.arrays import TINY, Array, blend
+from tailbound.learn import counterfactual, optimiser
+from tailbound.learn.critics import Baseline
+from tailbound.learn.episodes import Decisions, Episodes
+from tailbound.learn.gradients import Layers, critic_loss, flat, outputs_of
+from tailbound.learn.method import Method, Play
+from tailbound.learn.parts import AXIS, own_key, pooled
+from tailbound.learn.schedule import Schedule
+from tailbound.learn.settings import Gains
+from tailbound.learn.slopes import exploration, relaxed
+from tailbound.learn.state import State
+from tailbound.policy.network import Network
+
+_REPLAYED_BATCHES = 32
+_FOLLOWING = 0.05  # how fast the target networks follow, for each gradient step
+
+
+class Memory(NamedTuple):
+    critic: Layers
+    baseline: Baseline
+    targets: tuple[Layers, ...]  # each team's, then the critic's
+    optimiser: optimiser.Memory
+    replay: Episodes  # raw observations and signals, since scales, α and λ move
+
+
+class Maddpg(Method):
+    def start(self, rng: np.random.Generator, actors: Sequence[Network], example: Episodes) -> Any:
+        critic, baseline = self.new_critic(rng, counterfactual.width(self.layout))
+        weights = (*(actor.layers for actor in actors), critic)
+
+        def room(part: Any, steps: int) -> Any:
+            capacity = _REPLAYED_BATCHES * self.plan.batch
+            return jax.tree.map(
+                lambda a: np.zeros((steps, *a.shape[1:-1], capacity), a.dtype), part
+            )
+
+        replay = room(example._replace(ending=None), self.layout.horizon)
+        replay = replay._replace(ending=room(example.ending, 1))
+        return Memory(critic, baseline, weights, optimiser.new_memory(weights), replay)
+
+    def collect(self, play: Play) -> tuple[Episodes, Any]:
+        episodes = play()
+        teams = tuple(Decisions(*team[:3]) for team in episodes.teams)
+        return episodes, episodes._replace(teams=teams)
+
+    def improve(
+        self, state: State, episodes: Episodes, notes: Any, gains: Gains, schedule: Schedule
+    ) -> tuple[Sequence[Layers], Memory]:
+        plan, memory = self.plan, state.method
+        place = state.batches % _REPLAYED_BATCHES * plan.batch
+
+        def store(old: Array, new: Array) -> Array:
+            new = jnp.broadcast_to(new, (*old.shape[:-1], new.shape[-1])).astype(old.dtype)
+            new = jax.lax.all_gather(new, AXIS, axis=new.ndim - 1, tiled=True)
+            return jax.lax.dynamic_update_slice_in_dim(old, new, place, -1)
+
+        replay = jax.tree.map(store, memory.replay, notes)
+        # A slot holds an episode once someone has acted in it.
+        filled = replay.outcomes.running[0, 0]
+        slots, count = jnp.argsort(~filled), plan.batch // plan.minibatches // plan.devices
+
+        def one_step(carry: Any, key: Array) -> tuple[Any, None]:
+            chosen = slots[jax.random.randint(key, (count,), 0, filled.sum())]
+            batch = jax.tree.map(lambda array: array[..., chosen], replay).scaled(state.actors)
+            layers, memory = carry
+            return self._step(
+                layers, memory, state, batch, jax.random.fold_in(key, 1), gains, schedule
+            ), None
+
+        keys = jax.random.split(own_key(gains.seed, state.batches), plan.epochs * plan.minibatches)
+        start = tuple(actor.layers for actor in state.actors), memory._replace(replay=None)
+        (layers, memory), _ = jax.lax.scan(one_step, start, keys)
+        return layers, memory._replace(replay=replay)
+
+    def _step(
+        self,
+        layers: tuple[Layers, ...],
+        memory: Memory,
+        state: State,
+        batch: Episodes,
+        key: Array,
+        gains: Gains,
+        schedule: Schedule,
+    ) -> tuple[tuple[Layers, ...], Memory]:
+        layout, seen = self.layout, self.situation(state, batch)
+        played = counterfactual.played(layout, batch)
+        observed = [jax.tree.map(flat, team[:2]) for team in batch.teams]
+        acting = layout.by_team(flat(batch.outcomes.acting[:, :, None]), 0)
+        noise = [
+            jax.random.gumbel(jax.random.fold_in(key, i), a.shape) for i, a in enumerate(played)
+        ]
+
+        def act(team: int, own: Layers) -> tuple[Array, Array]:
+            (inputs, mask), space = observed[team], layout.teams[team].actions
+            outputs = outputs_of(own, inputs)
+            action = acting[team] * relaxed(space, outputs, mask, noise[team])
+            return action, exploration(space, outputs, mask, gains, schedule)
+
+        ahead = [act(team, own)[0] for team, own in enumerate(memory.targets[:-1])]
+        baseline, _, lesson = self.critic.evaluate(
+            memory.targets[-1],
+            memory.baseline,
+            counterfactual.with_actions(seen, ahead),
+            gains,
+            schedule._replace(left=0.0),  # Long sums of old episodes would be off-policy.
+        )
+        lesson = lesson._replace(
+            inputs=self.critic.inputs(counterfactual.with_actions(seen, played))
+        )
+        worth = counterfactual.Worth.of(self.critic, memory.critic, baseline, seen, lesson)
+
+        gradients = []
+        for team, weights in enumerate(self.actor_weights(state, batch)):
+            (action, _), back = jax.vjp(lambda own, team=team: act(team, own), layers[team])
+            slope = jax.grad(lambda change, team=team: worth.changed(layout, team, change).sum())(
+                action - played[team]
+            )
+            size = pooled((slope**2).mean((1, 2), keepdims=True)) ** 0.5
+            share = -flat(weights) / weights.size
+            gradients += back((share * slope / (size + TINY), share[:, 0]))
+        gradients.append(jax.grad(critic_loss)(memory.critic, jax.tree.map(flat, lesson)))
+
+        rates = [gains.learning_rate] * len(layers) + [gains.critic_rate]
+        rates = [rate * schedule.learning for rate in rates]
+        new, moments = optimiser.step(
+            (*layers, memory.critic), memory.optimiser, tuple(gradients), rates
+        )
+        targets = jax.tree.map(lambda old, now: blend(old, now, _FOLLOWING), memory.targets, new)
+        return new[:-1], Memory(new[-1], baseline, targets, moments, memory.replay)

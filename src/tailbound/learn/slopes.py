@@ -1,0 +1,55 @@
+"""Improve a policy along the slope of its objective in its actions, for MADDPG and pathwise."""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from tailbound.arrays import Array
+from tailbound.learn.episodes import Decisions
+from tailbound.learn.gradients import Layers, outputs_of
+from tailbound.learn.schedule import Schedule
+from tailbound.learn.settings import Gains
+from tailbound.policy.spaces import Box, Space
+
+_LAST_SPREAD = 0.015  # in half-widths of the box
+_INWARD = 0.1  # the pull on a mean that has left the box, where no slope can reach it
+
+
+class SlopeLesson(NamedTuple):
+    """Entries are `[time, agent, feature, episode]`. Slopes have a size near one."""
+
+    decisions: Decisions
+    slopes: Array
+    weights: Array
+
+
+def relaxed(space: Space, outputs: Array, mask: Array | None, noise: Array) -> Array:
+    """An action that has a slope: the mean, or with Gumbel `noise` the Gumbel-softmax."""
+    if isinstance(space, Box):
+        mean, _ = space.normal(outputs)
+        return mean + jax.lax.stop_gradient(mean.clip(-1, 1) - mean)
+    return space.chances(outputs + noise, mask)
+
+
+def exploration(
+    space: Space, outputs: Array, mask: Array | None, gains: Gains, schedule: Schedule
+) -> Array:
+    """A bonus, as `[agent, sample]`. A slope would end all noise at once, so it is scheduled."""
+    if not isinstance(space, Box):
+        _, entropy = space.assess(outputs, mask, outputs[:, : space.draws])
+        return gains.entropy * schedule.entropy * entropy
+    mean, log_spread = space.normal(outputs)
+    wanted = jnp.log(_LAST_SPREAD + (gains.noise - _LAST_SPREAD) * schedule.left)
+    outside = jnp.maximum(abs(mean) - 1, 0)
+    return -((log_spread - wanted) ** 2 / math.e**2 + _INWARD * outside**2).sum(1)
+
+
+def slope_loss(
+    layers: Layers, lesson: SlopeLesson, space: Box, gains: Gains, schedule: Schedule
+) -> Array:
+    outputs = outputs_of(layers, lesson.decisions.observations, lesson.decisions.hidden)
+    gain = (lesson.slopes * space.normal(outputs)[0]).sum(1)
+    bonus = exploration(space, outputs, None, gains, schedule)
+    return -(lesson.weights[:, 0] * (gain + bonus)).mean()

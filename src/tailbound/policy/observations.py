@@ -1,0 +1,106 @@
+"""What a team observes, and how that becomes a network's inputs."""
+
+import math
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from tailbound.arrays import Array, namespace
+from tailbound.policy.spaces import Space, space_from
+
+Path: TypeAlias = tuple[str | int, ...]  # the keys that lead into dictionaries and tuples
+
+
+class Part(NamedTuple):
+    """One array of an observation. Categories have `options`: each entry's possible values."""
+
+    path: Path
+    shape: tuple[int, ...]
+    options: tuple[range, ...] = ()
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.options)) or math.prod(self.shape)
+
+    def encode(self, values: Array) -> Array:
+        """From `[batch, *shape]` to `[batch, size]`, with one flag for each option."""
+        values = values.reshape(-1, math.prod(self.shape))
+        if not self.options:
+            return values
+        flags = [values[:, i : i + 1] == np.array(o) for i, o in enumerate(self.options)]
+        return namespace(values).concatenate(flags, 1).astype(np.float32)
+
+
+class TeamLayout(NamedTuple):
+    """Agents that observe and act alike."""
+
+    agents: tuple[str, ...]
+    observation: tuple[Part, ...]
+    actions: Space
+    mask: Path | None
+
+    @property
+    def inputs(self) -> int:
+        return sum(part.size for part in self.observation)
+
+    def describe(self) -> dict[str, Any]:
+        parts = [
+            {"path": list(path), "shape": list(shape), "options": [[o[0], o[-1]] for o in options]}
+            for path, shape, options in self.observation
+        ]
+        return {
+            "agents": list(self.agents),
+            "observation": parts,
+            "actions": self.actions.describe(),
+            "mask": self.mask and list(self.mask),
+        }
+
+    @classmethod
+    def described(cls, team: dict[str, Any]) -> "TeamLayout":
+        parts = tuple(
+            Part(
+                tuple(p["path"]), tuple(p["shape"]), tuple(range(a, b + 1) for a, b in p["options"])
+            )
+            for p in team["observation"]
+        )
+        mask = team["mask"] and tuple(team["mask"])
+        return cls(tuple(team["agents"]), parts, space_from(team["actions"]), mask)
+
+    def read(self, seen: Any) -> tuple[Array, Array | None, tuple[int, ...]]:
+        """The inputs and the mask as `[sample, feature]`, and the shape of the batch.
+
+        A `ValueError` finishes the sentence "the observation ...".
+        """
+        columns, batch = [], None
+        for part in self.observation:
+            values = np.asarray(_find(seen, part.path), np.float32)
+            batch = values.shape[: values.ndim > len(part.shape)] if batch is None else batch
+            if values.shape != batch + part.shape:
+                raise ValueError(f"has shape {values.shape}{_at(part.path)}, not {part.shape}")
+            columns.append(part.encode(values))
+            if part.options and columns[-1].sum() != values.size:
+                raise ValueError(f"has a value outside its discrete space{_at(part.path)}")
+        assert batch is not None
+        inputs = columns[0] if len(columns) == 1 else np.concatenate(columns, 1)
+        return inputs, self._read_mask(seen, batch) if self.mask else None, batch
+
+    def _read_mask(self, seen: Any, batch: tuple[int, ...]) -> Array:
+        given = _find(seen, self.mask or ())
+        in_parts = isinstance(given, tuple) and np.ndim(given[0]) > 0
+        mask = np.asarray(np.concatenate(given, -1) if in_parts else given, bool)
+        if mask.shape != (wanted := (*batch, self.actions.outputs)):
+            raise ValueError(f"has an action mask of shape {mask.shape}, not {wanted}")
+        return mask.reshape(-1, self.actions.outputs)
+
+
+def _find(seen: Any, path: Path) -> Any:
+    try:
+        for key in path:
+            seen = seen[key]
+    except (LookupError, TypeError):
+        raise ValueError(f"has nothing{_at(path)}") from None
+    return seen
+
+
+def _at(path: Path) -> str:
+    return " at " + "".join(f"[{key!r}]" for key in path) if path else ""

@@ -1,0 +1,86 @@
+"""A run's whole course in one safetensors file, with the one before it kept in reserve."""
+
+import sys
+import tomllib
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from tailbound.arrays import Array
+from tailbound.errors import InputError
+from tailbound.learn.learner import Learner
+from tailbound.learn.loop import Course, window_of
+from tailbound.policy.stored import Damaged, pack, unpack
+from tailbound.runs import folder as run_folder
+from tailbound.runs.spec import Spec, load_spec
+
+FORMAT = 1
+LATEST, PREVIOUS = "checkpoint.safetensors", "checkpoint.previous.safetensors"
+
+
+class Checkpoint(NamedTuple):
+    header: Mapping[str, Any]
+    tensors: Mapping[str, Array]
+
+    @property
+    def spec(self) -> Spec:
+        return load_spec(tomllib.loads(self.header["spec"]))
+
+    def restore(self, learner: Learner) -> tuple[Learner, Course]:
+        learner = learner.resized(self.header["horizon"], self.header["length"])
+        blank = Course.start(learner, learner.start())
+        blank = blank._replace(windows=(window_of(blank),) * self.header["windows"])
+
+        def filled(path: Any, example: Any) -> Any:
+            saved = self.tensors.get(name := jax.tree_util.keystr(path))
+            if saved is None or saved.shape != np.shape(example):
+                raise InputError(f"the simulator no longer fits the checkpoint, at {name}.")
+            return saved if isinstance(example, np.ndarray | np.generic) else saved.item()
+
+        return learner, jax.tree.map_with_path(filled, blank)
+
+
+def save(folder: Path, spec: Spec, learner: Learner, course: Course) -> None:
+    leaves = jax.tree.leaves_with_path(jax.device_get(course))
+    tensors = {jax.tree_util.keystr(path): np.asarray(leaf, order="C") for path, leaf in leaves}
+    header = {
+        "format": FORMAT,
+        "spec": spec.to_toml(),
+        "horizon": learner.layout.horizon,
+        "length": learner.layout.length,
+        "windows": len(course.windows),
+        "checksum": _checksum(tensors),
+    }
+    run_folder.write(folder / LATEST, pack(header, tensors), keep_old_as=folder / PREVIOUS)
+
+
+def load(folder: Path) -> Checkpoint | None:
+    """The newest that is whole."""
+    damaged = None
+    for path in filter(Path.exists, (folder / LATEST, folder / PREVIOUS)):
+        try:
+            header, tensors = unpack(path, FORMAT)
+            if header.get("checksum") != _checksum(tensors):
+                raise Damaged(f"{path} is damaged: its checksum is wrong.")
+        except Damaged as error:
+            damaged = damaged or error
+            continue
+        if damaged:
+            print(f"tailbound: {LATEST} is damaged; going on from {PREVIOUS}.", file=sys.stderr)
+            # The next save would otherwise put the damaged one in reserve.
+            (folder / LATEST).replace(folder / "checkpoint.damaged")
+        return Checkpoint(header, tensors)
+    if damaged:
+        raise damaged
+    return None
+
+
+def _checksum(tensors: Mapping[str, Array]) -> int:
+    total = 0
+    for name in sorted(tensors):
+        total = zlib.crc32(tensors[name].tobytes(), total)
+    return total

@@ -1,0 +1,81 @@
+"""A few random episodes that show whether a simulator and its limits are ready for training."""
+
+import time
+from collections.abc import Mapping
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel
+
+from tailbound.learn.collected import Collected
+from tailbound.learn.measurement import measure
+from tailbound.learn.simulator import Purpose
+from tailbound.risk.verdicts import LimitResult, error_for_each
+from tailbound.runs.checking import judge_all
+from tailbound.runs.planning import plan_run
+from tailbound.runs.progress import Bar
+from tailbound.runs.spec import SpecLike, load_spec
+from tailbound.runs.task import Workshop
+
+_EPISODES, _SECONDS = 200, 3
+
+
+class Diagnosis(BaseModel):
+    teams: list[dict[str, Any]]
+    episodes: int
+    lengths: tuple[int, int]
+    steps_a_second: float  # of a Python simulator alone on one core, or of a compiled rollout
+    seeding: str
+    signals: dict[str, tuple[int, float, float]]  # components, and the least and most seen
+    returns: dict[str, float]
+    limits: list[LimitResult]
+    train_steps: int
+    check_episodes: int
+
+
+def doctor(
+    spec: SpecLike,
+    *,
+    overrides: Mapping[str, Any] | None = None,
+    env: Any = None,
+    progress: bool = False,
+) -> Diagnosis:
+    """Play at random. It raises whatever `train` would before training, and writes nothing."""
+    spec = load_spec(spec, overrides)
+    with Bar(progress) as bar, ExitStack() as stack:
+        bar.stage("Looking")
+        task = Workshop(stack, bar, env).task(spec)
+        _, learner = plan_run(spec, task, task)
+        layout, simulator, episodes = task.layout, task.simulator, _EPISODES
+        if simulator.speeds:
+            episodes = max(2, min(episodes, int(_SECONDS * simulator.speeds[1] / layout.length)))
+        evaluator = simulator.at_random(episodes)
+        started = time.perf_counter()
+        chunks = list(evaluator(None, spec.train.seed, Purpose.STUDY, episodes, "in random play"))
+        speed = sum(chunk.running.sum() for chunk in chunks) / (time.perf_counter() - started)
+    measured = measure(task.constraints, chunks)
+    seeding, extremes = layout.scope or "a seed decides the episode", {}
+    if isinstance(simulator, Collected):
+        survey = simulator.company.survey
+        speed, seeding = 1 / survey.step_seconds, simulator.company.seeding.value
+        extremes = dict(survey.extremes)
+    for name in chunks[0].signals:
+        signals = (chunk.signals[name] for chunk in chunks)
+        seen = np.concatenate(
+            [s.values[np.broadcast_to(s.reported, s.values.shape)] for s in signals]
+        )
+        extremes[name] = seen.min(), seen.max()
+    error = error_for_each(spec.check.confidence, 1, task.constraints)
+    return Diagnosis(
+        teams=[team.describe() for team in layout.teams],
+        episodes=episodes,
+        lengths=measured.lengths,
+        steps_a_second=speed,
+        seeding=seeding,
+        signals={n: (len(layout.signals[n].components), *ends) for n, ends in extremes.items()},
+        returns=dict(zip(layout.agents, measured.returns.tolist(), strict=True)),
+        limits=judge_all(task, measured, error, 1),
+        train_steps=learner.plan.steps,
+        check_episodes=learner.check.episodes,
+    )

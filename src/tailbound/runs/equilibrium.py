@@ -1,0 +1,99 @@
+"""How near a run is to an equilibrium: what one agent could gain alone, within the limits."""
+
+import os
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from pydantic import BaseModel
+
+from tailbound.errors import InputError, suggest
+from tailbound.learn.loop import Course, Loop
+from tailbound.learn.measurement import measure
+from tailbound.learn.selection import choose
+from tailbound.learn.simulator import Purpose
+from tailbound.policy.stored import load_policy
+from tailbound.risk.verdicts import Verdict, error_for_each, overall
+from tailbound.runs import folder as run_folder
+from tailbound.runs.checking import judge_all
+from tailbound.runs.planning import plan_run, require_fit
+from tailbound.runs.progress import Bar
+from tailbound.runs.report import Report
+from tailbound.runs.spec import load_spec
+from tailbound.runs.task import Workshop
+
+_SHARE = 0.5  # of the run's steps, for each agent
+
+
+class Response(BaseModel):
+    """One agent's best response that training found. A better one may exist."""
+
+    agent: str
+    own_return: float
+    gain: float
+    gain_error: float  # the half-width of a 95% interval
+    verdict: Verdict  # on the limits after the change; a gain that breaks them does not count
+
+
+def equilibrium(
+    run: str | os.PathLike[str],
+    *,
+    agents: Sequence[str] = (),
+    steps: float | None = None,
+    env: Any = None,
+    progress: bool = False,
+) -> list[Response]:
+    """Retrain each of `agents`, or all in turn, with the others frozen. The run is not changed.
+
+    Both policies are measured on the same episodes of training's own simulator.
+    """
+    report, policy = Report.load(run), load_policy(run)
+    for agent in agents:
+        if agent not in policy.agents:
+            raise InputError(f"there is no agent '{agent}'; {suggest(agent, policy.agents)}")
+    stored = load_spec(Path(run) / run_folder.SPEC)
+    changes: dict[str, Any] = {"train.minutes": None, "train.sharing": None, "check.options": {}}
+    changes |= {"train.steps": steps or int(_SHARE * report.env_steps), "train.weights": "separate"}
+    changes |= {"train.batch_episodes": None, "train.epochs": None}
+    changes["train.learning_rate"] = (stored.train.learning_rate or 0) * _SHARE or None
+    changes["train.entropy"] = 0.0  # A bonus for randomness would first undo what was learned.
+    spec, responses = load_spec(stored, changes), []
+
+    with Bar(progress) as bar, ExitStack() as stack:
+        bar.stage("Compiling")
+        task = Workshop(stack, bar, env).task(spec)
+        require_fit(policy.teams, task)
+        _, learner = plan_run(spec, task, task)
+        fresh = learner.start()
+        actors = jax.tree.map(
+            lambda a, like: a + np.zeros_like(like), policy.networks, fresh.actors
+        )
+        evaluator = task.simulator.evaluator(actors, learner.plan.selection_episodes)()
+        which = spec.train.seed, Purpose.STUDY, learner.check.episodes, "in the equilibrium check"
+        before = measure((), evaluator(actors, *which))
+        agents = agents or policy.agents
+        error = error_for_each(spec.check.confidence, 1, task.constraints) / len(agents)
+
+        for agent in agents:
+            index = task.layout.agents.index(agent)
+            learning = np.eye(len(policy.agents), 1, -index, np.float32)
+            state = fresh._replace(actors=actors, learning=learning)
+            loop = Loop(task.simulator.trainer(learner, state), Course.start(learner, state))
+            bar.stage(agent, loop.goal)
+            for _ in loop.run():
+                bar.reach(loop.course.steps)
+            after = measure(task.constraints, evaluator(choose(loop, evaluator)[0].actors, *which))
+            changed = after.sums[index] - before.sums[index]
+            responses.append(
+                Response(
+                    agent=agent,
+                    own_return=before.returns[index],
+                    gain=after.returns[index] - before.returns[index],
+                    gain_error=1.96 * changed.std() / after.episodes**0.5,
+                    verdict=overall(r.verdict for r in judge_all(task, after, error, 1)),
+                )
+            )
+    return responses

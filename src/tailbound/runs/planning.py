@@ -1,0 +1,154 @@
+"""Size training and the check for a simulator, and refuse what cannot work."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+
+import psutil
+
+from tailbound.errors import InputError
+from tailbound.learn.learner import Learner
+from tailbound.learn.margins import Check
+from tailbound.learn.settings import CANDIDATES, RECIPES, make_plan
+from tailbound.policy.observations import TeamLayout
+from tailbound.policy.spaces import Box
+from tailbound.risk.sizing import default_episodes, require_room, require_settleable
+from tailbound.risk.verdicts import error_for_each
+from tailbound.runs.spec import Spec
+from tailbound.runs.task import Task
+
+_USUAL_HORIZON = 1_000  # a longer one gets more steps
+_MOST_EPISODES = 1_000_000
+_SLOW_SECONDS, _SLOW_STEPS, _SLOW_EPISODES = 180, 1_000_000, 200  # for a Python simulator
+_CHECK_SECONDS, _CHECK_SHARE = 15, 0.25
+_COMPILED_AGENT_STEPS = 1_000_000  # in a second; a guess that only sizes the batches
+_FEWEST_BATCHES = 4
+_MOST_COMA_OPTIONS = 256
+
+
+def plan_run(spec: Spec, task: Task, judged: Task) -> tuple[Spec, Learner]:
+    """The spec with its defaults filled in, and its learner."""
+    layout = task.layout
+    require_fit(layout.teams, judged)
+    _require_suitable(spec, task)
+    episodes = check_episodes(spec, judged)
+    error = error_for_each(spec.check.confidence, 1, judged.constraints)
+    require_settleable(judged.constraints, episodes, error)
+    plan = make_plan(spec.train, layout, len(task.simulator.devices), _steps(spec, task))
+    least = (_FEWEST_BATCHES * plan.batch + CANDIDATES) * layout.length
+    if plan.steps < least:
+        budget = "minutes" if spec.train.minutes else "steps"
+        raise InputError(
+            f"train.{budget} gives {plan.steps:,} steps, too few for batches of {plan.batch:,} "
+            f"episodes of {layout.length:,} steps; give at least {least:,}."
+        )
+    check = Check(episodes, error, same_scenarios=task.options == judged.options)
+    learner = Learner(layout, task.simulator.signals, task.constraints, check, plan)
+    _require_memory(learner)
+
+    settings = plan.settings
+    if task.simulator.speeds and layout.length != layout.longest:
+        # These follow the length of the episodes, which may change as the agents learn.
+        unsettled = ("batch_episodes", "epochs")
+        settings = settings.model_copy(update={key: getattr(spec.train, key) for key in unsettled})
+    checking = spec.check.model_copy(update={"episodes": episodes})
+    return spec.model_copy(update={"train": settings, "check": checking}), learner
+
+
+def _steps(spec: Spec, task: Task) -> int:
+    settings, layout, speeds = spec.train, task.layout, task.simulator.speeds
+    if settings.steps:
+        return settings.steps
+    if settings.minutes:
+        speed = speeds[0] if speeds else _COMPILED_AGENT_STEPS / len(layout.agents)
+        return int(60 * settings.minutes * (1 - _CHECK_SHARE) * speed)
+    if speeds:
+        steps = max(min(_SLOW_SECONDS * speeds[0], _SLOW_STEPS), _SLOW_EPISODES * layout.length)
+        return _rounded(steps)
+    usual = RECIPES[settings.algorithm].steps * max(1, layout.horizon / _USUAL_HORIZON)
+    return min(int(usual), _MOST_EPISODES * layout.horizon)
+
+
+def check_episodes(spec: Spec, task: Task) -> int:
+    layout, error = task.layout, error_for_each(spec.check.confidence, 1, task.constraints)
+    episodes, affordable = spec.check.episodes, None
+    if speeds := task.simulator.speeds:
+        seconds = max(_CHECK_SECONDS, _CHECK_SHARE * _steps(spec, task) / speeds[0])
+        seconds = 60 * _CHECK_SHARE * spec.train.minutes if spec.train.minutes else seconds
+        affordable = _rounded(seconds * speeds[1] / layout.length)
+    agent_steps = layout.length * len(layout.agents)
+    episodes = episodes or default_episodes(task.constraints, agent_steps, error, affordable)
+    require_room(task.constraints, episodes)
+    return episodes
+
+
+def training_seconds(spec: Spec, judged: Task, spent: float) -> float | None:
+    """What `train.minutes` leaves for training. A large check cannot take more than half."""
+    if spec.train.minutes is None:
+        return None
+    whole, speeds = 60 * spec.train.minutes, judged.simulator.speeds
+    check = check_episodes(spec, judged) * judged.layout.length / speeds[1] if speeds else 0
+    return max(whole - spent - check, whole / 2)
+
+
+def _rounded(number: float) -> int:
+    """Down to one digit, since it comes from a timing."""
+    unit = 10 ** max(math.floor(math.log10(number)), 0)
+    return max(int(number // unit * unit), 1)
+
+
+def require_fit(teams: Sequence[TeamLayout], task: Task) -> None:
+    """The check's simulator must have the agents and spaces that the policy was made for."""
+    if len(teams) != len(task.layout.teams):
+        raise InputError(
+            f"the policy has {len(teams)} teams, and the simulator {len(task.layout.teams)}."
+        )
+    for ours, theirs in zip(teams, task.layout.teams, strict=True):
+        for key, value in ours.describe().items():
+            if value != (other := theirs.describe()[key]):
+                raise InputError(
+                    f"the policy does not fit the check's simulator: its {key} is {value}, "
+                    f"and the simulator's {other}."
+                )
+
+
+def _require_suitable(spec: Spec, task: Task) -> None:
+    algorithm, reason = spec.train.algorithm, None
+    for agents, _, space, _ in task.layout.teams:
+        if algorithm == "coma" and isinstance(space, Box):
+            reason = f"sums over an agent's actions, and those of {agents[0]} are continuous"
+        elif algorithm == "coma" and space.outputs > _MOST_COMA_OPTIONS:
+            reason = f"sums over an agent's actions, and {agents[0]} has over {_MOST_COMA_OPTIONS}"
+        elif algorithm == "pathwise" and not isinstance(space, Box):
+            reason = f"takes slopes in the actions, and those of {agents[0]} are discrete"
+    if algorithm == "pathwise" and task.env is None:
+        reason = "takes slopes through the simulator, which must be written in JAX"
+    if reason:
+        raise InputError(f'train.algorithm = "{algorithm}" {reason}; use "mappo" or "maddpg".')
+    if not spec.limits and (spec.train.prices or spec.train.sharing):
+        raise InputError("train.prices and train.sharing are about limits, and there are none.")
+
+
+def _require_memory(learner: Learner) -> None:
+    layout, plan, hidden = learner.layout, learner.plan, learner.plan.settings.hidden
+    agents, rows = len(layout.agents), sum(len(c.components) for c in learner.constraints)
+    record = sum(len(team.agents) * (team.inputs + team.actions.outputs) for team in layout.teams)
+    record += sum(len(signal.components) for signal in learner.signals.values())
+    working = {
+        "pathwise": agents * sum(hidden),
+        "coma": agents * sum(hidden),
+        "maddpg": 40 * record,
+    }
+    numbers = 4 * record + 10 * (agents + rows) + working.get(plan.settings.algorithm, 512)
+    copies = agents if plan.settings.weights == "separate" else len(layout.teams)
+    weights = copies * sum(a * b for a, b in pairwise(hidden))
+    needs = {
+        "train.batch_episodes or env.horizon": 4 * plan.batch * layout.horizon * numbers,
+        "train.hidden": 4 * 200 * weights,  # The windows keep a copy each, and are saved.
+    }
+    setting, memory = max(needs, key=needs.__getitem__), psutil.virtual_memory().total
+    if sum(needs.values()) > memory:
+        raise InputError(
+            f"training would need about {sum(needs.values()) / 1e9:,.0f} GB, and this machine has "
+            f"{memory / 1e9:,.0f}; lower {setting}."
+        )

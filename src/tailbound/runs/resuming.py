@@ -1,0 +1,39 @@
+"""Which specs may go on with a run."""
+
+from typing import Any
+
+from tailbound.errors import InputError
+from tailbound.runs.spec import Spec, load_spec
+
+_BUDGETS = ("steps", "minutes")
+_FREE = {"env": {"folder", "timeout", "files"}, "train": {*_BUDGETS, "cores", "tensorboard"}}
+
+
+def reconcile(asked: Spec, stored: Spec) -> tuple[Spec, bool]:
+    """The stored spec with the changes that are allowed, and whether they extend the run.
+
+    A key that `asked` leaves to us keeps the value that was chosen at the start.
+    """
+    tables: dict[str, Any] = stored.model_dump(exclude_none=True)
+    wanted = asked.model_dump(exclude_none=True)
+    if asked.limits != stored.limits:
+        raise InputError("the limits differ from the run's; start a new run, or use check --spec.")
+    if any(key in wanted["train"] for key in _BUDGETS):
+        tables["train"] = {k: v for k, v in tables["train"].items() if k not in _BUDGETS}
+    for name in ("env", "train", "check"):
+        given = getattr(asked, name).model_fields_set
+        for key, value in wanted[name].items():
+            old = tables[name].get(key)
+            if key in _FREE.get(name, ()):
+                tables[name][key] = value
+            elif value != old and (name != "train" or key in given):
+                raise InputError(
+                    f"{name}.{key} is {value!r}, and the run has {old!r}; "
+                    "a resumed run may only change its budget."
+                )
+    spec = load_spec(tables)
+    before, after = ([getattr(s.train, key) or 0 for key in _BUDGETS] for s in (stored, spec))
+    for key, old, new in zip(_BUDGETS, before, after, strict=True):
+        if 0 < new < old:
+            raise InputError(f"train.{key} = {new:,} is less than the run's {old:,}.")
+    return spec, before != after

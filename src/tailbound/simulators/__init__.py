@@ -1,0 +1,1 @@
+"""Python simulators in worker processes. Nothing here imports JAX."""
