@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from tailbound.arrays import Array
+from tailbound.envs.feeder.batching import cases_last
 from tailbound.envs.feeder.days import HOURS, STEPS
 from tailbound.envs.feeder.houses import Conditions
 from tailbound.envs.feeder.options import Options
@@ -16,21 +17,25 @@ class Timetable:
     def __init__(self, options: Options, profiles: Profiles, days: Sequence[int]) -> None:
         outdoor, sun = profiles.outdoor[days], profiles.sun[days]
         daily = (outdoor.mean(1, keepdims=True), HOURS * sun.sum(1, keepdims=True))
-        self.base_load = profiles.base_loads(days).astype("f4")  # [day, step, house]
-        self.weather = np.stack(np.broadcast_arrays(outdoor, sun, *daily), -1).astype("f4")
-        self.tariff = _tariff(options).astype("f4")
+        weather = np.stack(np.broadcast_arrays(outdoor, sun, *daily), -1)
+        tariff = np.tile(_tariff(options), (len(days), 1, 1))
+        self.rows = np.concatenate([profiles.base_loads(days), weather, tariff], -1, dtype="f4")
+        self._houses = profiles.houses
 
-    def at(self, day: Array, step: Array) -> Conditions:
+    def row(self, day: Array, step: Array) -> Array:
         """The step after the last, which nobody acts on, repeats it."""
-        base_load, weather, tariff = (
-            jnp.asarray(table).at[place].get(mode="clip")
-            for table, place in (
-                (self.base_load, (day, step)),
-                (self.weather, (day, step)),
-                (self.tariff, step),
-            )
-        )
-        return Conditions(base_load, *weather, *tariff[:4], tariff[4:])
+        width = self.rows.shape[-1]
+
+        def gather(first: Array) -> Array:
+            # Gathering whole rows would put the cases first, and no use of them would vectorise.
+            places = first + np.arange(width)[:, None]
+            return jnp.asarray(self.rows.ravel()).at[places].get(mode="clip")
+
+        return cases_last(gather)(width * (STEPS * day + jnp.minimum(step, STEPS - 1)))
+
+    def conditions(self, row: Array) -> Conditions:
+        singles = range(self._houses, self._houses + len(Conditions._fields) - 2)
+        return Conditions(row[: singles.start], *(row[i] for i in singles), row[singles.stop :])
 
 
 def _tariff(options: Options) -> Array:

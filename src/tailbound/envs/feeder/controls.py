@@ -15,7 +15,7 @@ _INSIDE = 0.01  # kelvins by which the thermostat stays clear of the discomfort'
 
 def raw(houses: Houses, stores: Stores, now: Conditions, actions: Array) -> Orders:
     """Each action spans its device's rating, and is then clipped to what is feasible."""
-    heat, battery, car, reactive, pv = actions.T
+    heat, battery, car, reactive, pv = _each(actions)
     kvar = reactive * houses.reactive_kvar
     return Orders(
         heat * houses.heat_pump_kw,
@@ -32,7 +32,7 @@ def assisted(houses: Houses, stores: Stores, now: Conditions, actions: Array) ->
     Actions enter as powers of themselves, so that exploring near zero wastes little. The power is
     highest in the directions that seldom pay: cooling a heated house, or selling from the battery.
     """
-    heat, battery, car, reactive, pv = actions.T
+    heat, battery, car, reactive, pv = _each(actions)
     low, high = houses.options.comfort
     thermostat = houses.heat_to_hold(stores, now, low + _INSIDE, high - _INSIDE)
     even = stores.car_need * now.car_share / HOURS
@@ -46,6 +46,10 @@ def assisted(houses: Houses, stores: Stores, now: Conditions, actions: Array) ->
     )
     surplus = -houses.powers(now, orders)[0]
     return orders._replace(battery=_steered(surplus, *houses.battery_range(stores), battery, 4, 2))
+
+
+def _each(actions: Array) -> list[Array]:
+    return [within(action, -1, 1) for action in actions.swapaxes(0, 1)]
 
 
 def _steered(usual: Array, least: Array, most: Array, action: Array, down: int, up: int) -> Array:

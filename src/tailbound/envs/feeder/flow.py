@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.custom_batching import custom_vmap
 
 from tailbound.arrays import Array
+from tailbound.envs.feeder.batching import cases_last
 
 TOLERANCE = 1e-5  # per unit, on the last sweep's change
 MOST_SWEEPS = 60
@@ -27,10 +27,11 @@ class Response(NamedTuple):
     slope: Array  # [quantity, node]
 
     def __call__(self, currents: Array) -> Array:
-        real, imaginary = self.slope.real, self.slope.imag
-        matrix = np.block([[real, -imaginary], [imaginary, real]]).astype(np.float32)
-        unloaded = self.unloaded if currents.ndim > 1 else self.unloaded[:, 0]
-        return unloaded + jnp.matmul(matrix, currents, precision="highest")
+        return self.unloaded + _product(self.slope, currents)
+
+    def pull_back(self, pulls: Array) -> Array:
+        """The gradient in the currents. JAX's own comes out in a slow layout."""
+        return _product(self.slope.conj().T, pulls)
 
     @property
     def unloaded(self) -> Array:
@@ -44,6 +45,11 @@ class Flow(NamedTuple):
     voltage: Array  # per unit, for each bus
     loading: Array  # 1 at the rating, for each transformer
     solved: Array  # if not, the others are a linear estimate
+
+
+def _product(matrix: Array, phasors: Array) -> Array:
+    real = np.block([[matrix.real, -matrix.imag], [matrix.imag, matrix.real]]).astype(np.float32)
+    return jnp.matmul(real, phasors, precision="highest")
 
 
 def magnitudes(phasors: Array) -> Array:
@@ -63,24 +69,25 @@ def power_flow(
 ) -> Callable[[Array, Array], Flow]:
     """The function from each node's p and q to the flow, ready for `vmap` and `grad`."""
 
-    def read(currents: Array) -> tuple[Array, Array]:
-        high_side, low_side = jnp.split(magnitudes(windings(currents)), 2)
-        return magnitudes(buses(currents)), jnp.where(high_side > low_side, high_side, low_side)
+    metered = Response(*map(np.concatenate, zip(buses, windings, strict=True)))
+
+    def read(phasors: Array) -> tuple[Array, Array]:
+        voltage, currents = jnp.split(magnitudes(phasors), [len(buses.idle)])
+        high_side, low_side = jnp.split(currents, 2)
+        return voltage, jnp.where(high_side > low_side, high_side, low_side)
 
     @cases_last
     def forward(p: Array, q: Array) -> tuple[Flow, Any]:
         phasors, solved = _settle(nodes, p, q)
-        return Flow(*read(drawn_currents(phasors, p, q)), solved), (phasors, p, q, solved)
+        return Flow(*read(metered(drawn_currents(phasors, p, q))), solved), (phasors, p, q, solved)
 
     @cases_last
     def backward(kept: Any, pulls: tuple[Array, Array]) -> tuple[Array, Array]:
         phasors, p, q, solved = kept
         currents, through_currents = jax.vjp(drawn_currents, phasors, p, q)
-        _, through_network = jax.vjp(nodes, currents)
-        (direct,) = jax.vjp(read, currents)[1](pulls)
-        pull = direct
+        pull = direct = metered.pull_back(*jax.vjp(read, metered(currents))[1](pulls))
         for _ in range(_ADJOINT_SWEEPS):
-            pull = direct + solved * through_network(through_currents(pull)[0])[0]
+            pull = direct + solved * nodes.pull_back(through_currents(pull)[0])
         return through_currents(pull)[1:]
 
     @jax.custom_vjp
@@ -113,30 +120,3 @@ def _settle(nodes: Response, p: Array, q: Array) -> tuple[Array, Array]:
     # A maximum may skip NaN, which a sum never does.
     solved = (change <= TOLERANCE**2) & jnp.isfinite(phasors.sum(0))
     return jnp.where(solved, phasors, nodes.unloaded), solved
-
-
-def cases_last(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A function of one case from one whose arrays have the cases on a last axis.
-
-    `vmap` then hands over its whole batch in that layout, with one loop for all the cases.
-    """
-    batched = custom_vmap(function)
-
-    @batched.def_vmap
-    def fold(size: int, mapped: Any, *given: Any) -> Any:
-        def inward(array: Array, has_axis: bool) -> Array:
-            array = array if has_axis else jnp.broadcast_to(array, (size, *array.shape))
-            return jnp.moveaxis(array, 0, -2).reshape(*array.shape[1:-1], size * array.shape[-1])
-
-        def outward(array: Array) -> Array:
-            cases = array.shape[-1] // size
-            return jnp.moveaxis(array.reshape(*array.shape[:-1], size, cases), -2, 0)
-
-        results = batched(*jax.tree.map(inward, given, tuple(mapped)))
-        return jax.tree.map(outward, results), jax.tree.map(lambda _: True, results)
-
-    def one_case(*given: Any) -> Any:
-        results = batched(*jax.tree.map(lambda array: jnp.asarray(array)[..., None], given))
-        return jax.tree.map(lambda array: array[..., 0], results)
-
-    return one_case

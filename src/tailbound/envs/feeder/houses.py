@@ -1,4 +1,7 @@
-"""What the devices of each house can do, and what that costs. Units are kW, kWh, °C and euros."""
+"""What the devices of each house can do, and what that costs. Units are kW, kWh, °C and euros.
+
+Arrays are `[house, case]`, or `[case]` where all houses share them.
+"""
 
 from typing import NamedTuple
 
@@ -79,7 +82,8 @@ class Houses:
                     f"env.options.{key} needs one number, or one for each of the {count} houses, "
                     f"not {len(sizes)}."
                 )
-            return np.broadcast_to(np.asarray(default if sizes is None else sizes, "f4"), count)
+            column = np.asarray(default if sizes is None else sizes, "f4").reshape(-1, 1)
+            return np.broadcast_to(column, (count, 1))
 
         self.options, self.count = options, count
         self.heat_pump_kw, self.pv_kw = each("heat_pump_kw"), each("pv_kw")
@@ -92,12 +96,12 @@ class Houses:
         too_slow = (self.car_kw > 0) & (self.car_kw * options.car_deadline < options.car_kwh[1])
         for house in np.flatnonzero(too_slow):
             raise InputError(
-                f"env.options.car_kw: {self.car_kw[house]:g} kW cannot charge "
+                f"env.options.car_kw: {self.car_kw[house, 0]:g} kW cannot charge "
                 f"{options.car_kwh[1]:g} kWh in {options.car_deadline:g} hours; "
                 "change it, car_kwh or car_deadline."
             )
 
-        index = np.arange(count)
+        index = np.arange(count)[:, None]
         self.heat_loss = (0.15 + 0.05 * (index % 3)).astype("f4")  # kW/K
         capacity = 6 + 2 * (index % 4)  # kWh/K
         self.settling = -np.expm1(-HOURS * self.heat_loss / capacity).astype("f4")
@@ -113,7 +117,7 @@ class Houses:
         """`draws` are uniform on [0, 1]."""
         least, most = self.options.car_kwh
         return Stores(
-            jnp.full(self.count, jnp.clip(now.mean_outdoor + 5, *self.snug)),
+            jnp.full_like(draws, jnp.clip(now.mean_outdoor + 5, *self.snug)),
             jnp.zeros_like(draws),
             (least + (most - least) * draws) * (self.car_kw > 0),
         )

@@ -16,6 +16,7 @@ _SPARE = 0.005  # per unit, beyond the extreme flows
 class Meters:
     def __init__(self, network: Network, least: Array, most: Array, generation: Array) -> None:
         """The ranges come from the least and most kVA of each house and share of generation."""
+        least, most = least[:, 0], most[:, 0]
         self.source = np.arange(len(network.bus_idle)) == network.source
         corners, shares = np.stack([most, most, least, least]), np.tile(generation, 2)
         flows = jax.jit(jax.vmap(network.flow))(corners.real, corners.imag, shares)

@@ -38,7 +38,8 @@ class Profiles:
     def load_range(self) -> tuple[Array, Array]:
         """Each house's least and most base load on any day."""
         known = self.loads[self._load_days]
-        return np.resize(known.min((0, 1)), self.houses), np.resize(known.max((0, 1)), self.houses)
+        shape = (self.houses, 1)
+        return np.resize(known.min((0, 1)), shape), np.resize(known.max((0, 1)), shape)
 
 
 def _loads(options: Options) -> Array:

@@ -54,30 +54,32 @@ def _droop(feeder: "Feeder", stores: Stores, now: Conditions) -> Orders:
     def powers(voltage: Array) -> tuple[Array, Array]:
         return houses.powers(now, respond(voltage))
 
+    generation = jnp.broadcast_to(feeder.generation(now), now.sun.shape)
+    at_nodes = jax.vmap(network.at_nodes, in_axes=-1, out_axes=-1)
+
     def sweep(phasors: Array) -> Array:
-        p, q = powers(magnitudes(phasors)[: houses.count])
-        p, q = network.at_nodes(p, q, feeder.generation(now))
+        p, q = at_nodes(*powers(magnitudes(phasors)[: houses.count]), generation)
         return network.nodes(drawn_currents(phasors, p, q))
 
     # Plain sweeps would hunt between all and nothing. Damping by the loop's highest gain stops
     # that on any network, and Nesterov's momentum wins back most of the speed.
-    sag, calm, swell = (powers(jnp.full(houses.count, v))[0] for v in (0.9, 1.0, 1.1))
+    sag, calm, swell = (powers(jnp.full_like(stores.battery, v))[0] for v in (0.9, 1.0, 1.1))
     slope = network.nodes.slope[: houses.count, : houses.count]
     kw_per_pu = jnp.maximum(abs(calm - sag), abs(swell - calm)) / np.ptp(SHEDDING)
     kvar_per_pu = houses.reactive_kvar / np.ptp(SUPPORT)
-    gain = 1 + 1.2 * (abs(slope.real) @ kw_per_pu + abs(slope.imag) @ kvar_per_pu).max()
+    gain = 1 + 1.2 * (abs(slope.real) @ kw_per_pu + abs(slope.imag) @ kvar_per_pu).max(0)
     momentum = (gain**0.5 - 1) / (gain**0.5 + 1)
 
     def again(carry: Any) -> Any:
         count, ahead, last, _ = carry
         change = sweep(ahead) - ahead
         damped = ahead + change / gain
-        return count + 1, damped + momentum * (damped - last), damped, abs(change).max()
+        return count + 1, damped + momentum * (damped - last), damped, abs(change).max(0)
 
     def unsettled(carry: Any) -> Array:
-        return (carry[0] < _MOST_ROUNDS) & (carry[-1] > 3 * TOLERANCE)
+        return (carry[0] < _MOST_ROUNDS) & (carry[-1] > 3 * TOLERANCE).any()
 
-    start = network.nodes.unloaded[:, 0]
+    start = network.nodes.unloaded
     phasors = jax.lax.while_loop(unsettled, again, again((0, start, start, None)))[2]
     # Where no equilibrium exists the voltage has collapsed, and every house sheds all that it can.
     return respond(jnp.nan_to_num(magnitudes(phasors)[: houses.count], nan=COLLAPSED))

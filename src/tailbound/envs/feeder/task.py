@@ -13,9 +13,10 @@ from pydantic import ValidationError
 from tailbound.arrays import Array
 from tailbound.envs import Box, Environment, Step, Team
 from tailbound.envs.feeder import controls
+from tailbound.envs.feeder.batching import cases_last, cases_last_with_gradient
 from tailbound.envs.feeder.conditions import Timetable
 from tailbound.envs.feeder.days import NAMES, STEPS, divide, spans
-from tailbound.envs.feeder.houses import Conditions, Houses, Orders, Stores, within
+from tailbound.envs.feeder.houses import Conditions, Houses, Orders, Stores
 from tailbound.envs.feeder.meters import Meters
 from tailbound.envs.feeder.network import load_network
 from tailbound.envs.feeder.options import DAY_SETS, Options
@@ -28,6 +29,7 @@ from tailbound.runs.spec import _sentence
 class State(NamedTuple):
     day: Array  # counted among the task's days
     step: Array
+    row: Array  # of the timetable, looked up once for both `observe` and `step`
     stores: Stores
     voltage: Array  # at each house, in the step before
 
@@ -36,6 +38,7 @@ class Feeder(Environment):
     """See docs/feeder.md for the model and the options."""
 
     horizon = STEPS
+    private_rewards = True
     agent_signals = ("bill", "discomfort")
     path_options = ("network", "loads", "weather")
     baselines = MappingProxyType({"thermostat": thermostat, "selfish": selfish, "droop": droop})
@@ -116,28 +119,39 @@ class Feeder(Environment):
 
     def start(self, day: Array, key: Array) -> State:
         """The first state of the day that has this place in `days`."""
-        step = jnp.zeros((), jnp.int32)
+        day, step = jnp.asarray(day, jnp.int32), jnp.zeros((), jnp.int32)
+        row = self.timetable.row(day, step)
         draws = jax.random.uniform(key, (self.houses.count,), jnp.float32)
-        stores = self.houses.at_midnight(self.timetable.at(day, step), draws)
+        stores = cases_last(self.houses.at_midnight)(self.timetable.conditions(row), draws)
         idle = abs(self.network.bus_idle[self._house_buses])
-        return State(jnp.asarray(day, jnp.int32), step, stores, jnp.asarray(idle, jnp.float32))
+        return State(day, step, row, stores, jnp.asarray(idle, jnp.float32))
 
     def observe(self, state: State) -> list[Array]:
-        now, pv_kw = self.timetable.at(state.day, state.step), self.houses.pv_kw
-        own = (*state.stores, state.voltage, now.base_load, pv_kw * now.sun, pv_kw * now.day_sun)
+        return [cases_last_with_gradient(self._seen)(state.stores, state.voltage, state.row)]
+
+    def _seen(self, stores: Stores, voltage: Array, row: Array) -> Array:
+        now, pv_kw = self.timetable.conditions(row), self.houses.pv_kw
+        own = (*stores, voltage, now.base_load, pv_kw * now.sun, pv_kw * now.day_sun)
         shared = (now.outdoor, now.mean_outdoor, now.price, *now.clock)
-        return [jnp.stack(jnp.broadcast_arrays(*own, *shared), 1)]
+        return jnp.stack(jnp.broadcast_arrays(*own, *shared), 1)
 
     def step(self, state: State, actions: Sequence[Array], key: Array) -> Step:
-        houses, now = self.houses, self.timetable.at(state.day, state.step)
+        stores, p, q, (cost, bill, discomfort) = cases_last_with_gradient(
+            self._indoors, apart=True
+        )(state.stores, state.row, jnp.asarray(actions[0], jnp.float32))
+        generation = self.generation(self.timetable.conditions(state.row))
+        signals = self._meters.read(self.network.flow(p, q, generation), p.sum() > 0)
+        row = self.timetable.row(state.day, state.step + 1)
+        after = State(state.day, state.step + 1, row, stores, signals["voltage"][self._house_buses])
+        return Step(after, -cost, {**signals, "bill": bill, "discomfort": discomfort})
+
+    def _indoors(self, stores: Stores, row: Array, actions: Array) -> tuple[Any, ...]:
+        houses, now = self.houses, self.timetable.conditions(row)
         if self._rule:
-            orders = self._rule(self, state.stores, now)
+            orders = self._rule(self, stores, now)
         else:
             control = controls.raw if self.options.control == "raw" else controls.assisted
-            orders = control(houses, state.stores, now, within(actions[0], -1, 1))
+            orders = control(houses, stores, now, actions)
         p, q = houses.powers(now, orders)
-        stores = houses.advance(state.stores, now, orders)
-        cost, bill, discomfort = houses.costs(now, orders, p, stores)
-        signals = self._meters.read(self.network.flow(p, q, self.generation(now)), p.sum() > 0)
-        after = State(state.day, state.step + 1, stores, signals["voltage"][self._house_buses])
-        return Step(after, -cost, {**signals, "bill": bill, "discomfort": discomfort})
+        after = houses.advance(stores, now, orders)
+        return after, p, q, houses.costs(now, orders, p, after)
