@@ -3,6 +3,8 @@
 Their order is heat pump, battery, car, reactive power and PV.
 """
 
+from collections.abc import Sequence
+
 import jax.numpy as jnp
 
 from tailbound.arrays import Array
@@ -13,9 +15,9 @@ ACTIONS = 5
 _INSIDE = 0.01  # kelvins by which the thermostat stays clear of the discomfort's kink
 
 
-def raw(houses: Houses, stores: Stores, now: Conditions, actions: Array) -> Orders:
+def raw(houses: Houses, stores: Stores, now: Conditions, actions: Sequence[Array]) -> Orders:
     """Each action spans its device's rating, and is then clipped to what is feasible."""
-    heat, battery, car, reactive, pv = _each(actions)
+    heat, battery, car, reactive, pv = (within(action, -1, 1) for action in actions)
     kvar = reactive * houses.reactive_kvar
     return Orders(
         heat * houses.heat_pump_kw,
@@ -26,13 +28,13 @@ def raw(houses: Houses, stores: Stores, now: Conditions, actions: Array) -> Orde
     )
 
 
-def assisted(houses: Houses, stores: Stores, now: Conditions, actions: Array) -> Orders:
+def assisted(houses: Houses, stores: Stores, now: Conditions, actions: Sequence[Array]) -> Orders:
     """Zero is a sensible controller, and -1 and 1 are the ends of what is feasible.
 
     Actions enter as powers of themselves, so that exploring near zero wastes little. The power is
     highest in the directions that seldom pay: cooling a heated house, or selling from the battery.
     """
-    heat, battery, car, reactive, pv = _each(actions)
+    heat, battery, car, reactive, pv = (within(action, -1, 1) for action in actions)
     low, high = houses.options.comfort
     thermostat = houses.heat_to_hold(stores, now, low + _INSIDE, high - _INSIDE)
     even = stores.car_need * now.car_share / HOURS
@@ -46,10 +48,6 @@ def assisted(houses: Houses, stores: Stores, now: Conditions, actions: Array) ->
     )
     surplus = -houses.powers(now, orders)[0]
     return orders._replace(battery=_steered(surplus, *houses.battery_range(stores), battery, 4, 2))
-
-
-def _each(actions: Array) -> list[Array]:
-    return [within(action, -1, 1) for action in actions.swapaxes(0, 1)]
 
 
 def _steered(usual: Array, least: Array, most: Array, action: Array, down: int, up: int) -> Array:

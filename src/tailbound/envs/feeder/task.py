@@ -138,14 +138,14 @@ class Feeder(Environment):
     def step(self, state: State, actions: Sequence[Array], key: Array) -> Step:
         stores, p, q, (cost, bill, discomfort) = cases_last_with_gradient(
             self._indoors, apart=True
-        )(state.stores, state.row, jnp.asarray(actions[0], jnp.float32))
+        )(state.stores, state.row, jnp.unstack(jnp.asarray(actions[0], jnp.float32), axis=1))
         generation = self.generation(self.timetable.conditions(state.row))
         signals = self._meters.read(self.network.flow(p, q, generation), p.sum() > 0)
         row = self.timetable.row(state.day, state.step + 1)
         after = State(state.day, state.step + 1, row, stores, signals["voltage"][self._house_buses])
         return Step(after, -cost, {**signals, "bill": bill, "discomfort": discomfort})
 
-    def _indoors(self, stores: Stores, row: Array, actions: Array) -> tuple[Any, ...]:
+    def _indoors(self, stores: Stores, row: Array, actions: Sequence[Array]) -> tuple[Any, ...]:
         houses, now = self.houses, self.timetable.conditions(row)
         if self._rule:
             orders = self._rule(self, stores, now)
