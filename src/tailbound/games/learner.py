@@ -1,0 +1,262 @@
+"""The online learner: ask it for policies, play them, and tell it what happened."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import jax
+import numpy as np
+
+from tailbound.arrays import Array
+from tailbound.errors import InputError
+from tailbound.games import margin as margins
+from tailbound.games import step
+from tailbound.games.constants import Constants, Form, Preset
+from tailbound.games.entries import Axis, path_to, read_layers, read_table
+from tailbound.games.judgement import Judgement, judge
+from tailbound.games.model import SIDES, Pair, Tables, policy_of
+from tailbound.games.reading import GameLike, load_game, pair_axes, reward_axes
+from tailbound.games.setup import Setup
+from tailbound.games.units import Range, Units
+from tailbound.policy.stored import pack, unpack
+from tailbound.runs.folder import write
+
+FORMAT = 1
+
+_observe = jax.jit(step.observe, static_argnames="saddle")
+
+
+class Average(NamedTuple):
+    """What the learner returns. All but the policies have one entry for each budget."""
+
+    min_policy: Tables
+    max_policy: Tables
+    multiplier: Array
+    margin: Array  # the mean over the episodes
+    cheapest_share: Array  # of the cheapest policy, blended in where the margin fell short
+
+
+@contextlib.contextmanager
+def precise() -> Iterator[None]:
+    """Float64 on the CPU, for this thread and this block alone."""
+    with jax.enable_x64(True), jax.default_device(jax.devices("cpu")[0]):
+        yield
+
+
+class Learner:
+    """Optimistic primal-dual mirror descent for both players, with unknown transitions.
+
+    Args:
+        min_shape: The min player's `(states, actions)` in each layer. Layer 0 has one state.
+        max_shape: The max player's.
+        budget: One number that both share, or one for each player.
+        episodes: How many are planned. The constants and the margin depend on it.
+        single_controller: Only the min player moves and spends; the max player sees its state.
+        reward_range: The least and the most that one step can pay.
+        use_range: The same for one player's use. With side budgets, it may be one for each.
+        form: "linearised" steps against the opponent's last policy, "saddle" against its next.
+        constants: "practical", "theory", or your own.
+        margin: How far inside the budget to aim. By default it is chosen during play.
+    """
+
+    def __init__(
+        self,
+        min_shape: Sequence[tuple[int, int]],
+        max_shape: Sequence[tuple[int, int]],
+        budget: Any,
+        episodes: float,
+        *,
+        single_controller: bool = False,
+        reward_range: tuple[float, float] = (0, 1),
+        use_range: Any = (0, 1),
+        form: Form = "linearised",
+        constants: Preset | Constants = "practical",
+        margin: float | None = None,
+    ) -> None:
+        self.setup = Setup.checked(locals())
+        self.state = self.setup.first_state()
+        shapes = self.setup.padding.shapes
+        self._reward_axes = reward_axes(shapes, single_controller)
+        self._pair_axes = [pair_axes(shapes[i], f"{side}_player") for i, side in enumerate(SIDES)]
+        self._checks = 0
+        self._review_every = margins.review_interval(self.setup.episodes)
+
+    @classmethod
+    def for_game(cls, game: GameLike, episodes: float, **settings: Any) -> Self:
+        """A learner that is told a game's sizes, budget and ranges, and nothing else of it."""
+        game = load_game(game)
+        units = Units.of(game)
+        # Uses on the scale of [0, 1] are drawn as 0 or 1, and others as their least or most.
+        uses = [
+            (0, 1) if low >= 0 and high <= 1 and high - low >= 0.1 else (low, high)
+            for low, high in units.uses
+        ]
+        settings = {"reward_range": units.reward, "use_range": uses} | settings
+        return cls(
+            game.players[0].shape,
+            game.players[1].shape,
+            game.budget,
+            episodes,
+            single_controller=game.single_controller,
+            **settings,
+        )
+
+    @property
+    def episodes(self) -> int:
+        """How many it has observed."""
+        return int(np.asarray(self.state.sums.episodes))
+
+    def policies(self) -> Pair[Tables]:
+        """What to play next, as `[layer][state, action]`. These explore, and may overspend."""
+        first, second = self.setup.padding.cut_pairs(np.asarray(self.state.iterate.visits))
+        return policy_of(first), policy_of(second)
+
+    def observe(
+        self,
+        *,
+        min_path: Any,
+        max_path: Any = None,
+        reward: Any,
+        min_utility: Any,
+        max_utility: Any = None,
+    ) -> None:
+        """Learn from one episode. Bad input changes nothing.
+
+        A path holds the `(state, action)` of each layer. The reward and the utilities are the whole
+        tables of this episode. With a single controller, the max player needs neither.
+        """
+        padding, units = self.setup.padding, self.setup.units
+        paths, utility = [], []
+        given = [(min_path, min_utility), (max_path, max_utility)][: padding.movers]
+        for side, (path, use) in enumerate(given):
+            paths.append(self._path(path, side))
+            place = f"{SIDES[side]}_utility"
+            utility.append(_scaled(use, self._pair_axes[side], place, units.use(side), "use_range"))
+        paid = _scaled(reward, self._reward_axes, "reward", units.reward, "reward_range")
+        states, actions = np.transpose(paths, (2, 0, 1))
+        episode = step.Episode(
+            states, actions, padding.pad_reward(paid), padding.pad_pairs([*utility, ()][:2])
+        )
+        with precise():
+            self.move_to(_observe(self.state, episode, self.rules, self.setup.form == "saddle"))
+
+    @cached_property
+    def rules(self) -> step.Rules:
+        with precise():
+            return jax.device_put(self.setup.rules)
+
+    @property
+    def until_review(self) -> int:
+        """The most episodes that one call of `move_to` may cover."""
+        return self._review_every - self.episodes % self._review_every
+
+    def move_to(self, state: step.State) -> None:
+        """Take the state after further episodes, and review the margin if that is due."""
+        self.state = state
+        if self.setup.margin is None and self.until_review == self._review_every:
+            margin = self._estimate().margin(self.setup.episodes)
+            self.state = state._replace(margin=np.resize(margin, 2))
+
+    def average(self) -> Average:
+        """The policies to keep. Unlike the latest ones, they approach the equilibrium."""
+        if not self.episodes:
+            raise InputError("the learner has no average before it has observed an episode.")
+        setup, episodes, budgets = self.setup, self.episodes, len(self.setup.budget)
+        sums = jax.device_get(self.state.sums)
+        visits, shares = setup.padding.cut_pairs(sums.visits), np.zeros(budgets)
+        if setup.margin is None:
+            trimmed, shares = self._estimate().trimmed()
+            visits = trimmed if shares.any() else visits
+        multiplier = sums.multiplier[:budgets] / (episodes * (episodes + 1) / 2)
+        return Average(
+            policy_of(visits[0]),
+            policy_of(visits[1]),
+            setup.units.multiplier(multiplier / setup.constants.weight),
+            sums.margin[:budgets] / episodes * setup.units.spans,
+            shares,
+        )
+
+    def judge(self, spent: Any, confidence: float = 0.95) -> Judgement:
+        """The verdict on a system whose tables are unknown, from fresh episodes.
+
+        `spent` is each episode's total use, as `[episode]` or `[episode, budget]`, while both
+        players follow `average()`. Check k gets `1 / (k (k + 1))` of the allowed error, so the
+        confidence holds over all checks of this learner.
+        """
+        number = self._checks + 1
+        judgement = judge(self.setup, spent, confidence, 1 / (number * (number + 1)))
+        self._checks = number
+        return judgement
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one safetensors file. It may replace an earlier learner, but nothing else."""
+        if Path(path).exists():
+            try:
+                _open(Path(path))
+            except InputError:
+                raise InputError(f"{path} exists, and is not a saved learner.") from None
+        header = {"format": FORMAT, "learner": self.setup.arguments(), "checks": self._checks}
+        write(Path(path), pack(header, _named(self.state)))
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """A learner that goes on exactly as the saved one would have."""
+        header, tensors = _open(Path(path))
+        try:
+            arguments = header["learner"]
+            learner = cls(**arguments | {"constants": Constants(*arguments["constants"])})
+            learner._checks = int(header["checks"])
+            blank = _named(learner.state)
+            for name, array in blank.items():
+                if tensors[name].shape != array.shape or not np.isfinite(tensors[name]).all():
+                    raise ValueError(f"{name} has the wrong shape or is not finite")
+        except (KeyError, TypeError, ValueError) as error:
+            raise InputError(f"{path} is damaged: {str(error).rstrip('.')}.") from None
+        arrays = [tensors[name] for name in blank]
+        learner.state = jax.tree.unflatten(jax.tree.structure(learner.state), arrays)
+        return learner
+
+    def _estimate(self) -> margins.Estimate:
+        return margins.estimate(self.state, self.setup.padding, self.setup.scaled_budget)
+
+    def _path(self, value: Any, side: int) -> Array:
+        sizes, place = np.array(self.setup.padding.shapes[side]), f"{SIDES[side]}_path"
+        axes = [Axis(len(sizes), "layer"), Axis(2, "of its state and its action")]
+        path = read_table(value, axes, place)
+        if (wrong := (path < 0) | (path >= sizes) | (path % 1 != 0)).any():
+            index = tuple(np.argwhere(wrong)[0])
+            raise InputError(
+                f"{path_to(place, index)} is {path[index]:g}, but that layer's "
+                f"{('states', 'actions')[index[1]]} run from 0 to {sizes[index] - 1}."
+            )
+        return path.astype(np.int64)
+
+
+def _scaled(value: Any, axes: list[list[Axis]], place: str, ends: Range, setting: str) -> Tables:
+    tables = read_layers(value, axes, place)
+    scaled = ends.scaled(tables)
+    for layer, table in enumerate(scaled):
+        if (outside := np.abs(table - 0.5) > 0.5 + 1e-6).any():
+            index = tuple(np.argwhere(outside)[0])
+            raise InputError(
+                f"{path_to(f'{place}[{layer}]', index)} is {tables[layer][index]:g}, "
+                f"outside the {setting} of {ends.low:g} to {ends.high:g}."
+            )
+    return scaled
+
+
+def _named(state: step.State) -> dict[str, Array]:
+    leaves = jax.tree.leaves_with_path(state)
+    return {jax.tree_util.keystr(path).lstrip("."): np.asarray(leaf) for path, leaf in leaves}
+
+
+def _open(path: Path) -> tuple[dict[str, Any], dict[str, Array]]:
+    if not path.is_file():
+        raise InputError(f"there is no file {path}.")
+    header, tensors = unpack(path, FORMAT)
+    if "learner" not in header:
+        raise InputError(f"{path} is not a saved learner.")
+    return header, tensors

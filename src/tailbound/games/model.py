@@ -1,0 +1,131 @@
+"""The game, in the user's units. Every table is a tuple with one array for each layer."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
+
+from tailbound.arrays import Array
+
+Item = TypeVar("Item")
+Tables: TypeAlias = tuple[Array, ...]
+Pair: TypeAlias = tuple[Item, Item]  # the min player's, then the max player's
+Shape: TypeAlias = tuple[tuple[int, int], ...]  # the states and actions of each layer
+
+SIDES = ("min", "max")
+
+
+class Names(NamedTuple):
+    states: tuple[tuple[str, ...], ...]  # for each layer
+    actions: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Player:
+    """One side. Without transitions it is a follower, who sees the other side's state."""
+
+    utility: Tables  # [state, action]
+    transitions: Tables | None  # [state, action, next state], for all but the last layer
+    names: Names | None = None
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(table.shape for table in self.utility)
+
+    def occupancy(self, policy: Sequence[Array]) -> Tables:
+        """The chance of visiting each pair, with any leading batch axes that the policy has.
+
+        A follower's occupancy is its policy, which keeps the value bilinear.
+        """
+        if self.transitions is None:
+            return tuple(policy)
+        visits = [policy[0]]
+        for moves, choice in zip(self.transitions, policy[1:], strict=True):
+            visits.append(np.tensordot(visits[-1], moves, 2)[..., None] * choice)
+        return tuple(visits)
+
+    def ahead(self, layer: int, values: Array) -> Array:
+        """What each pair of a layer can expect of the next layer's state values."""
+        if self.transitions is None or layer == len(self.transitions):
+            return 0.0
+        return self.transitions[layer] @ values
+
+
+class Phase(NamedTuple):
+    """A stretch of a reward cycle."""
+
+    episodes: int
+    reward: Tables
+
+
+@dataclass(frozen=True, eq=False)
+class Game:
+    """A checked game. `load_game` makes one from a file or from arrays."""
+
+    players: Pair[Player]
+    reward: Tables  # [x, a, y, b], or [x, a, b] with a single controller; the min player pays it
+    budget: Array  # one entry, or one for each side
+    cycle: tuple[Phase, ...]  # what is paid in turn; `reward` is its time average
+
+    @property
+    def single_controller(self) -> bool:
+        return self.players[1].transitions is None
+
+    @property
+    def sharing(self) -> Array:
+        return sharing(len(self.budget), self.single_controller)
+
+    def occupancies(self, policies: Sequence[Sequence[Array]]) -> Pair[Tables]:
+        return self.players[0].occupancy(policies[0]), self.players[1].occupancy(policies[1])
+
+    def spending(self, visits: Sequence[Tables]) -> Array:
+        """Each player's mean use."""
+        return np.array([dot(p.utility, q) for p, q in zip(self.players, visits, strict=True)])
+
+    def use(self, visits: Sequence[Tables]) -> Array:
+        """The mean use of each budget."""
+        return self.sharing @ self.spending(visits)
+
+
+def sharing(budgets: int, single_controller: bool) -> Array:
+    """`[budget, player]`: one where the player draws on the budget."""
+    return np.eye(2) if budgets == 2 else np.array([[1.0, not single_controller]])
+
+
+def budget_names(budgets: int) -> list[str]:
+    return [f"{side} player's budget" for side in SIDES] if budgets == 2 else ["budget"]
+
+
+def costs(reward: Tables, visits: Sequence[Tables]) -> Pair[Tables]:
+    """What each pair costs its player, against the other's occupancy."""
+    axes, theirs = ("xayb", "yb") if reward[0].ndim == 4 else ("xab", "xb")
+    layers = list(zip(reward, *visits, strict=True))
+    return (
+        tuple(np.einsum(f"{axes},{theirs}->xa", table, q) for table, _, q in layers),
+        tuple(-np.einsum(f"{axes},xa->{theirs}", table, q) for table, q, _ in layers),
+    )
+
+
+def dot(first: Tables, second: Tables) -> float:
+    return float(sum(np.vdot(one, other) for one, other in zip(first, second, strict=True)))
+
+
+def combine(weights: Iterable[float], terms: Iterable[Tables]) -> Tables:
+    """A weighted sum of tables."""
+    weights = list(weights)
+    return tuple(
+        sum(weight * table for weight, table in zip(weights, layer, strict=True))
+        for layer in zip(*terms, strict=True)
+    )
+
+
+def normalised(weights: Array) -> Array:
+    """Rows that sum to one. A row with no weight becomes uniform."""
+    weights = np.maximum(weights, 0)
+    weights = np.where(weights.any(-1, keepdims=True), weights, 1.0)
+    return weights / weights.sum(-1, keepdims=True)
+
+
+def policy_of(visits: Sequence[Array]) -> Tables:
+    return tuple(map(normalised, visits))

@@ -1,0 +1,100 @@
+"""Best responses, by backward induction."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tailbound.arrays import Array
+from tailbound.games.model import Game, Pair, Player, Tables, combine, dot, normalised
+
+_ROUNDING = 1e-12
+_MOST_PLANS = 100
+
+
+class _Outcome(NamedTuple):
+    cost: float
+    use: float
+
+
+def best_visits(player: Player, cost: Tables, preferred: Tables | None = None) -> Tables:
+    """The occupancy of least cost. Among equal actions it keeps the `preferred` proportions."""
+    policy: list[Array] = []
+    values = None
+    for layer in reversed(range(len(cost))):
+        to_go = cost[layer] + player.ahead(layer, values)
+        values = to_go.min(1)
+        best = to_go <= (values + 1e-14 * np.abs(values))[:, None]
+        policy.append(normalised(best * (1.0 if preferred is None else preferred[layer] + 1e-12)))
+    return player.occupancy(policy[::-1])
+
+
+def cheapest(game: Game, preferred: Sequence[Tables | None] = (None, None)) -> Pair[Tables]:
+    """The occupancies that spend the least."""
+    first, second = game.players
+    return (
+        best_visits(first, first.utility, preferred[0]),
+        best_visits(second, second.utility, preferred[1]),
+    )
+
+
+def cut_use(game: Game, visits: Pair[Tables], aim: Array) -> tuple[Pair[Tables], Array]:
+    """Blend in the least share of the cheapest play that brings each use down to its aim."""
+    thrifty = cheapest(game, visits)
+    use = game.use(visits)
+    excess, room = np.maximum(use - aim, 0), use - game.use(thrifty)
+    shares = excess / np.maximum(np.maximum(room, excess), 1e-300)
+    first, second = (
+        combine([1 - share, share], pair)
+        for share, *pair in zip(shares @ game.sharing, visits, thrifty, strict=True)
+    )
+    return (first, second), shares
+
+
+def within_budget(game: Game, visits: Sequence[Tables]) -> bool:
+    """Only the rounding of the sum itself is forgiven."""
+    sides = zip(game.players, visits, strict=True)
+    sizes = [dot(tuple(map(np.abs, player.utility)), own) for player, own in sides]
+    return bool((game.use(visits) <= game.budget + _ROUNDING * game.sharing @ sizes).all())
+
+
+def is_feasible(game: Game) -> bool:
+    return within_budget(game, cheapest(game))
+
+
+def least_cost(players: Sequence[Player], costs: Sequence[Tables], allowance: float) -> float:
+    """The least total cost of players who share an allowance, or spend the least that they can.
+
+    It keeps one plan on each side of the allowance, and prices use by the slope between them. When
+    no plan beats both at that price, their blend is the optimum of the linear program.
+    """
+
+    def plan(weight: float, price: float) -> _Outcome:
+        cost = use = 0.0
+        for player, own in zip(players, costs, strict=True):
+            visits = best_visits(player, combine([weight, price], [own, player.utility]))
+            cost, use = cost + dot(own, visits), use + dot(player.utility, visits)
+        return _Outcome(cost, use)
+
+    over, within = plan(1, 0), plan(0, 1)
+    allowance = max(allowance, within.use)
+    slack = _ROUNDING * abs(allowance)
+    if over.use <= allowance + slack:
+        return over.cost
+    for _ in range(_MOST_PLANS):
+        price = (within.cost - over.cost) / (over.use - within.use)
+        found = plan(1, price)
+        bound = found.cost + price * (found.use - allowance)
+        blend = within.cost + price * (within.use - allowance)
+        if blend - bound <= _ROUNDING * (abs(blend) + abs(within.cost)) + abs(price) * slack:
+            break
+        over, within = (over, found) if found.use <= allowance + slack else (found, within)
+    return bound
+
+
+def least_joint_cost(game: Game, costs: Sequence[Tables], budget: Array) -> float:
+    """The least that both players' costs can sum to within the budget."""
+    if len(budget) == 1:
+        return least_cost(game.players, costs, budget[0])
+    sides = zip(game.players, costs, budget, strict=True)
+    return sum(least_cost([player], [cost], own) for player, cost, own in sides)
