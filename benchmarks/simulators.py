@@ -36,7 +36,10 @@ def compare(spec, seeds, overrides=None):
     for seed in range(seeds):
         started = time.perf_counter()
         report, _ = scratch_run(spec, seed=seed, overrides=overrides)
-        show(f"seed {seed}, {report.env_steps:,} steps, {time.perf_counter() - started:.0f} s", report)
+        show(
+            f"seed {seed}, {report.env_steps:,} steps, {time.perf_counter() - started:.0f} s",
+            report,
+        )
 
 
 def show(name, result):
@@ -56,7 +59,10 @@ def spread(seeds):
 
 def inverters(seeds):
     spec = EXAMPLES / "inverters.toml"
-    show("no curtailment", tailbound.check(spec, controller="inverters:export_everything", episodes=2000))
+    show(
+        "no curtailment",
+        tailbound.check(spec, controller="inverters:export_everything", episodes=2000),
+    )
     for seed in range(seeds):
         started = time.perf_counter()
         report, _ = scratch_run(spec, seed=seed)

@@ -114,6 +114,14 @@ def test_wrong_paths_and_options(run_copy, command):
     assert sorted(run_copy.rglob("*")) == before
 
 
+def test_every_example_can_be_written_out(tmp_path, command):
+    assert {"particles", "feeder", "jammer"} <= set(command("example")[1].split())
+    assert command("example", "particles", "--out", tmp_path)[0] == 0
+    (tmp_path / "particles.toml").write_text("mine")
+    assert command("example", "particles", "--out", tmp_path)[0] == 2
+    assert (tmp_path / "particles.toml").read_text() == "mine"
+
+
 def test_a_spec_saved_on_windows_reads_the_same(tmp_path):
     spec = tmp_path / "spec.toml"
     spec.write_bytes(EXAMPLE.replace("\n", "\r\n").encode("utf-8-sig"))

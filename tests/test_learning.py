@@ -35,12 +35,70 @@ def test_the_optimum_and_its_multipliers_are_found(tmp_path, task):
         {"algorithm": "maa2c", "weights": "shared"},
         {"critic": "augmented", "dual": "plain"},
         {"critic": "generic"},
+        {"algorithm": "coma", "critic": "generic"},
+        {"algorithm": "maddpg", "critic": "augmented"},
     ],
 )
 def test_other_learners_find_the_budget(tmp_path, settings):
     report = train(tmp_path, FuelBudget(), **settings)
     assert report.verdict == "met"
     assert sum(report.returns.values()) > 0.85 * FuelBudget.optimum
+
+
+class Market(Blind):
+    """Cournot's duopoly: each sells 1/3 at the equilibrium, where a cartel would sell 1/4."""
+
+    teams = (Team(["a", "b"], Box(0, 1)),)
+    horizon = 2
+
+    def step(self, state, actions, key):
+        sold = actions[0]
+        noisy = sold.sum() + 0.05 * jax.random.normal(key)
+        return Step(state, sold * (1 - sold.sum()), {"sold": noisy})
+
+
+@pytest.mark.parametrize("algorithm", ["pathwise", "maddpg"])
+def test_each_agent_follows_its_own_reward(tmp_path, algorithm):
+    report = train(tmp_path, Market(), [], algorithm=algorithm, steps=4e5)
+    assert report.returns == pytest.approx({"a": 2 / 9, "b": 2 / 9}, abs=0.012)
+
+
+def test_pathwise_meets_a_true_chance(tmp_path):
+    limit = {"signal": "sold", "kind": "chance", "above": 0.4, "at_most": 0.1}
+    report = train(tmp_path, Market(), [limit], algorithm="pathwise")
+    assert report.verdict == "met"
+    assert report.limits[0].estimate > 0.08
+
+
+@pytest.mark.parametrize(
+    ("env", "algorithm", "reason"),
+    [(Market, "coma", "continuous"), (FuelBudget, "pathwise", "discrete")],
+)
+def test_a_combination_that_cannot_work_is_refused(tmp_path, env, algorithm, reason):
+    with pytest.raises(InputError, match=reason):
+        train(tmp_path, env(), [], algorithm=algorithm)
+
+
+def test_a_run_that_cannot_fit_in_memory_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r"lower train\.batch_episodes"):
+        train(tmp_path, Market(), [], batch_episodes=1e10, steps=1e12)
+
+
+def test_a_python_controller_on_a_compiled_task():
+    class Thrifty:
+        def __init__(self):
+            self.used = 0
+
+        def __call__(self, observations):
+            self.used += 2
+            return dict.fromkeys(observations, int(self.used <= 8))
+
+    spec = {"limits": FuelBudget.limits}
+    report = tailbound.check(spec, env=FuelBudget(), controller=Thrifty, episodes=600)
+    assert report.limits[0].estimate == 8
+    assert sum(report.returns.values()) == pytest.approx(4, abs=0.15)
+    with pytest.raises(RunError, match="gave agent_0 the action 7"):
+        tailbound.check(spec, env=FuelBudget(), controller=lambda seen: dict.fromkeys(seen, 7))
 
 
 def test_units_do_not_matter(tmp_path):

@@ -4,8 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from tailbound.bundled import example as example
+    from tailbound.bundled import examples as examples
     from tailbound.errors import InputError as InputError
     from tailbound.errors import RunError as RunError
+    from tailbound.paper.reproduce import reproduce as reproduce
     from tailbound.policy.export import export as export
     from tailbound.policy.stored import Policy as Policy
     from tailbound.policy.stored import load_policy as load_policy
@@ -20,11 +23,14 @@ if TYPE_CHECKING:
     from tailbound.runs.report import Report as Report
     from tailbound.runs.spec import Spec as Spec
     from tailbound.runs.spec import load_spec as load_spec
+    from tailbound.runs.sweep import sweep as sweep
     from tailbound.runs.training import train as train
 
 # Each name loads on first use, so that acting with a policy never imports JAX.
 _HOMES = {
+    "bundled": ("example", "examples"),
     "errors": ("InputError", "RunError"),
+    "paper.reproduce": ("reproduce",),
     "policy.export": ("export",),
     "policy.stored": ("Policy", "load_policy"),
     "risk.limits": ("Limit",),
@@ -34,6 +40,7 @@ _HOMES = {
     "runs.equilibrium": ("equilibrium",),
     "runs.report": ("Report",),
     "runs.spec": ("Spec", "load_spec"),
+    "runs.sweep": ("sweep",),
     "runs.training": ("train",),
 }
 __all__ = [name for names in _HOMES.values() for name in names]

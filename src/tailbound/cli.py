@@ -9,6 +9,7 @@ from cyclopts import App, CycloptsError, Parameter
 
 import tailbound
 from tailbound.errors import InputError, RunError
+from tailbound.games.commands import app as games
 
 if TYPE_CHECKING:
     from tailbound.runs.report import Report
@@ -21,6 +22,8 @@ app = App(
     help_format="plaintext",
     suppress_keyboard_interrupt=False,
 )
+app.command(games)
+
 Overrides = Annotated[
     tuple[str, ...],
     Parameter(name="--set", help="Replaces a key of the spec, as in train.steps=1e6. Repeatable."),
@@ -127,6 +130,62 @@ def equilibrium(run: Path, /, *, agent: tuple[str, ...] = (), steps: float | Non
         for response in tailbound.equilibrium(run, agents=agent, steps=steps, progress=True)
     ]
     _show(plain_table(rows))
+
+
+@app.command
+def sweep(
+    spec: Path,
+    /,
+    *,
+    out: Path,
+    seeds: int = 5,
+    vary: tuple[str, ...] = (),
+    overrides: Overrides = (),
+    scheduler: Scheduler = None,
+) -> int:
+    """Train many runs and write one table. Run it again to go on with a stopped sweep.
+
+    Args:
+        spec: A TOML file with the simulator and the limits.
+        out: The folder for the table and the runs.
+        seeds: How many seeds, counting up from train.seed.
+        vary: A key and its values, as in limits[0].at_most=0.05,0.1,0.2. Repeatable.
+    """
+    from tailbound.runs.spec import parse_values
+    from tailbound.runs.summary import sweep_table
+
+    values = dict(map(parse_values, vary))
+    given: dict[str, Any] = {"seeds": seeds, "vary": values, "overrides": _changes(spec, overrides)}
+    result = tailbound.sweep(spec, out, **given, scheduler=scheduler, progress=True)
+    _show(sweep_table(result.rows, list(values)))
+    print(f"Saved in {out / 'sweep.csv'}.")
+    for run, sentence in result.failures.items():
+        print(f"tailbound: {run}: {sentence}", file=sys.stderr)
+    return 1 if result.failures else 0 if all(row["share met"] == 1 for row in result.rows) else 3
+
+
+@app.command
+def reproduce(*, out: Path, seeds: int = 5, quick: bool = False) -> None:
+    """Compute the two papers' figures.
+
+    Args:
+        out: The folder for the pictures and their numbers.
+        seeds: For each curve that is random.
+        quick: Far shorter runs, which only show that everything works.
+    """
+    tailbound.reproduce(out, seeds=seeds, quick=quick, progress=True)
+    print(f"Saved in {out}.")
+
+
+@app.command
+def example(name: str | None = None, /, *, out: Path = Path()) -> None:
+    """Write out a bundled spec with the files that it needs, or list them all.
+
+    Args:
+        name: Such as particles or feeder.
+        out: The folder to write into.
+    """
+    print(*(tailbound.example(name, out) if name else tailbound.examples()), sep="\n")
 
 
 def _changes(spec: Path, overrides: tuple[str, ...]) -> dict[str, Any]:

@@ -67,4 +67,6 @@ def _bounds(costs: Array, alphas: Array) -> Array:
     limit = Limit(signal="cost", kind="cvar", level=LEVEL, at_most=0)
     (constraint,) = bind([limit], {"cost": SignalInfo(("",))}, horizon=1)
     samples = take_samples(limit, {"cost": Signal(costs[None, None], np.True_)})
-    return np.array([constraint.cost(samples, Quantile(alpha, 0, 0)).mean() for alpha in alphas])
+    return np.array(
+        [constraint.cost(samples, Quantile(alpha, 1 - LEVEL, 0, 0)).mean() for alpha in alphas]
+    )

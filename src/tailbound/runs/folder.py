@@ -15,7 +15,7 @@ from tailbound.policy.stored import FILE_NAME as POLICY
 SPEC, VERSIONS, METRICS = "spec.toml", "versions.json", "metrics.csv"
 REPORT, PAGE, CHECKS = "report.json", "report.html", "checks"
 WITHOUT_LIMITS, EARLIER = "without_limits", "earlier"
-_LOCK = ".lock"
+_LOCK, TURNS = ".lock", ".compiling"
 
 
 def unused_folder(stem: str) -> Path:
@@ -27,7 +27,9 @@ def is_unused(folder: Path) -> bool:
     """A run that was killed before it wrote anything whole may have left scraps."""
     if not folder.is_dir():
         return not folder.exists()
-    return all(path.name == _LOCK or path.suffix == ".partial" for path in folder.iterdir())
+    return all(
+        path.name in (_LOCK, TURNS) or path.suffix == ".partial" for path in folder.iterdir()
+    )
 
 
 def require_unused(folder: Path) -> None:

@@ -1,14 +1,7 @@
-"""Training's curves, as a table and for TensorBoard."""
-
-import csv
-import io
-from collections.abc import Iterable, Sequence
-from typing import Any
+"""Training's curves, as rows of named numbers."""
 
 from tailbound.learn.learner import Learner
 from tailbound.learn.loop import Window
-
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def row_names(learner: Learner) -> list[str]:
@@ -34,18 +27,3 @@ def status(learner: Learner, window: Window) -> str:
     for first in learner.constraints[:1]:
         words += f", {first.limit.kind} {first.shown(window.risks[0]):.4g}"
     return words
-
-
-def as_csv(rows: Sequence[dict[str, Any]]) -> bytes:
-    text = io.StringIO()
-    headings = list(dict.fromkeys(heading for row in rows for heading in row))
-    lines: Iterable[Iterable[Any]] = [headings, *(map(row.get, headings) for row in rows)]
-    csv.writer(text).writerows(map(_cell, line) for line in lines)
-    return text.getvalue().encode()
-
-
-def _cell(value: Any) -> str:
-    """Text stays text, where a spreadsheet would take it for a formula."""
-    if isinstance(value, str):
-        return "'" * value.startswith(_FORMULA_STARTS) + value
-    return "" if value is None else f"{value:.10g}"

@@ -97,10 +97,21 @@ def parse_override(text: str) -> tuple[str, Any]:
     key, equals, value = text.partition("=")
     if not equals:
         raise InputError(f"--set takes KEY=VALUE, such as train.steps=1e6, not '{text}'.")
-    return key.strip(), parse_value(value)
+    return key.strip(), _parse_value(value)
 
 
-def parse_value(text: str) -> Any:
+def parse_values(text: str) -> tuple[str, list[Any]]:
+    """`KEY=A,B,C`."""
+    key, equals, values = text.partition("=")
+    if not (equals and values.strip()):
+        raise InputError(f"--vary takes KEY=A,B,C, such as train.steps=1e5,1e6, not '{text}'.")
+    listed = _parse_value(f"[{values}]")
+    return key.strip(), listed if isinstance(listed, list) else [
+        *map(_parse_value, values.split(","))
+    ]
+
+
+def _parse_value(text: str) -> Any:
     try:
         return tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.console import Group
@@ -65,6 +65,23 @@ def plain_table(rows: Sequence[Mapping[str, str]]) -> Table:
     for row in rows:
         table.add_row(*map(Text, row.values()))
     return table
+
+
+def sweep_table(rows: Sequence[Mapping[str, Any]], keys: Sequence[str]) -> Table:
+    def interval(row: Mapping[str, Any]) -> str:
+        if row["return"] is None:
+            return "unknown"
+        return f"{row['return']:.4g}" + (
+            "" if row["return ±"] is None else f" ± {row['return ±']:.2g}"
+        )
+
+    return plain_table(
+        [
+            {key: str(row[key]) for key in keys}
+            | {"Limits met": f"{row['met']} of {row['seeds']}", "Total return": interval(row)}
+            for row in rows
+        ]
+    )
 
 
 def _by_agent(values: Mapping[str, float]) -> str:

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from filelock import FileLock
 
 from tailbound.envs.base import Environment
 from tailbound.envs.foreign import is_a
@@ -22,6 +24,7 @@ from tailbound.learn.simulator import Simulator
 from tailbound.risk.binding import bind
 from tailbound.risk.constraints import Constraint
 from tailbound.runs.cluster import Cluster, bundle
+from tailbound.runs.folder import TURNS
 from tailbound.runs.progress import Bar
 from tailbound.runs.spec import Spec
 from tailbound.simulators.adapters import adapt
@@ -53,6 +56,10 @@ class Workshop:
     env: Any = None  # stands in for `env.name`
     scheduler: str | None = None
     compiled: dict[str, Compiled] = field(default_factory=dict)  # with their programs
+    turns: Path | None = None  # a folder in which processes take turns to compile
+
+    def turn(self) -> AbstractContextManager[Any]:
+        return FileLock(self.turns / TURNS) if self.turns else nullcontext()
 
     def task(self, spec: Spec, for_check: bool = False) -> Task:
         options = spec.env.options | (spec.check.options if for_check else {})

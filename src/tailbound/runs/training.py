@@ -29,6 +29,7 @@ from tailbound.runs.progress import Bar
 from tailbound.runs.report import Report
 from tailbound.runs.resuming import reconcile
 from tailbound.runs.spec import Spec, SpecLike, load_spec
+from tailbound.runs.spreadsheet import as_csv
 from tailbound.runs.task import Workshop
 
 _SAVE_EVERY = 2.0  # seconds, or longer where saving would take over its share of the time
@@ -114,7 +115,8 @@ class Run:
         actors, episodes = course.state.actors, learner.plan.selection_episodes
         simulator, self.held_out = HeldOut.split(task.simulator, self.judged.simulator, actors)
 
-        with ThreadPoolExecutor() as pool:  # Each program compiles while the next is traced.
+        # Each program compiles while the next is traced.
+        with workshop.turn(), ThreadPoolExecutor() as pool:
             selector = checker = pool.submit(simulator.evaluator(actors, episodes))
             if self.judged is not task:
                 checker = pool.submit(self.judged.simulator.evaluator(actors, episodes))
@@ -178,7 +180,7 @@ class Run:
         started, learner, course = time.perf_counter(), self.loop.learner, self.loop.course
         checkpoint.save(self.folder, self.spec, learner, course)
         if rows := [metrics.metrics(learner, window) for window in course.windows]:
-            run_folder.write(self.folder / run_folder.METRICS, metrics.as_csv(rows))
+            run_folder.write(self.folder / run_folder.METRICS, as_csv(rows))
         return started + max(_SAVE_EVERY, (time.perf_counter() - started) / _SAVING_SHARE)
 
     def conclude(self) -> Report:
@@ -209,7 +211,7 @@ class Run:
         if self.spec.train.sharing:
             report.sharing = dict(zip(report.returns, chosen.sharing.tolist(), strict=True))
         self.bar.stage("Reporting")
-        write_page(self.spec, self.judged, report, measured, learner, self.loop.course.windows)
+        write_page(self.spec, self.judged, report, measured, self.loop.course.windows)
         report.save(folder / run_folder.REPORT)
         report.save(path)
         return report

@@ -136,7 +136,9 @@ class Lists(Adapter):
 
     def spaces(self, agent: Any) -> tuple[Any, Any]:
         index, observed = self.agents.index(agent), getattr(self.env, "observation_space", ())
-        return observed[index] if _is_list(observed) and len(observed) else None, self.env.action_space[index]
+        return observed[index] if _is_list(observed) and len(
+            observed
+        ) else None, self.env.action_space[index]
 
     def _each(self, values: Any) -> dict[str, Any]:
         if not isinstance(values, list | tuple) and not np.ndim(values):

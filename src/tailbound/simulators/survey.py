@@ -222,7 +222,9 @@ def seeding(ours: Sequence[Trace], theirs: Sequence[Trace]) -> Seeding:
         return Seeding.NEARLY
     pairs = list(zip(ours, theirs, strict=False))
     starts_wander = len({trace[:2] for trace in ours}) > seeds
-    if all(a[:3] == b[:3] for a, b in pairs) or (starts_wander and all(a[1] == b[1] for a, b in pairs)):
+    if all(a[:3] == b[:3] for a, b in pairs) or (
+        starts_wander and all(a[1] == b[1] for a, b in pairs)
+    ):
         return Seeding.SEQUENCE
     return Seeding.UNSEEDED
 
