@@ -35,7 +35,8 @@ class Timetable:
 
     def conditions(self, row: Array) -> Conditions:
         singles = range(self._houses, self._houses + len(Conditions._fields) - 2)
-        return Conditions(row[: singles.start], *(row[i] for i in singles), row[singles.stop :])
+        parts = [row[: singles.start], *(row[place] for place in singles), row[singles.stop :]]
+        return Conditions(*parts)
 
 
 def _tariff(options: Options) -> Array:

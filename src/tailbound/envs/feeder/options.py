@@ -6,10 +6,18 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import available_timezones
 
-from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from tailbound.envs.feeder.days import HOURS, parse_days
-from tailbound.errors import suggest
+from tailbound.errors import InputError, suggest
+from tailbound.runs.spec import _sentence
 from tailbound.tables import Number, Positive, Table
 
 DAY_SETS = ("train", "test", "all")
@@ -120,3 +128,14 @@ class Options(Table):
                 if getattr(self, key) is not None and getattr(self, file) is None:
                     raise ValueError(f"{key} describes a file, but no '{file}' is given.")
         return self
+
+
+class _Env(Table):
+    options: Options
+
+
+def checked(options: dict[str, Any]) -> Options:
+    try:
+        return _Env.model_validate({"options": options}).options
+    except ValidationError as error:
+        raise InputError(f"env.{_sentence(error)}") from None

@@ -49,11 +49,10 @@ def _loads(options: Options) -> Array:
     else:
         (clock, values), shapes = read_loads(options.loads, options)
         # Differences of the running energy hold longer steps and average shorter ones.
-        start = clock.start - clock.ending * clock.step * MINUTE
         energy = np.cumsum(np.vstack([0 * values[:1], values]), 0) * clock.step
-        days = _whole_days(options.loads, start, start + len(values) * clock.step * MINUTE)
+        days = _whole_days(options.loads, clock, len(values))
         before, after = (
-            _interpolated(start, clock.step, energy, days, shift) for shift in (0, _STEP)
+            _interpolated(clock.opens, clock.step, energy, days, shift) for shift in (0, _STEP)
         )
         loads = _on_calendar(days, (after - before) / _STEP)
     if not shapes and options.yearly_kwh is None:
@@ -68,18 +67,15 @@ def _weather(options: Options) -> tuple[Array, Array]:
         clock = Clock(np.datetime64("2001-01-01T01:00"), 60, ending=True)
     else:
         clock, values = read_weather(options.weather, options)
-    # The first or last row also stands for the rest of its own interval.
-    start = clock.start - clock.ending * clock.step * MINUTE
-    days = _whole_days(options.weather, start, start + len(values) * clock.step * MINUTE)
-    # Stamps that close an interval give its mean irradiance, which belongs at its middle.
-    outdoor, sun = (
-        _on_calendar(days, _interpolated(clock.start, clock.step, column[:, None], days, shift))
-        for column, shift in zip(values.T, (0, clock.ending * clock.step / 2), strict=True)
-    )
-    return outdoor[..., 0], np.maximum(sun[..., 0], 0) / 1000
+    days = _whole_days(options.weather, clock, len(values))
+    # A stamp that closes an interval stands for its middle. Beyond the end rows, values are held.
+    middle = clock.ending * clock.step / 2
+    year = _on_calendar(days, _interpolated(clock.start, clock.step, values, days, middle))
+    return year[..., 0], np.maximum(year[..., 1], 0) / 1000
 
 
-def _whole_days(path: Path | None, start: np.datetime64, end: np.datetime64) -> Array:
+def _whole_days(path: Path | None, clock: Clock, rows: int) -> Array:
+    start, end = clock.opens, clock.opens + rows * clock.step * MINUTE
     days = np.arange((start - MINUTE).astype("M8[D]") + 1, end.astype("M8[D]"))
     days = days[~np.strings.endswith(days.astype(str), "02-29")][:YEAR]
     if not days.size:

@@ -10,11 +10,11 @@ import numpy as np
 from tailbound.arrays import Array
 from tailbound.envs.feeder.files import read_text
 from tailbound.envs.feeder.options import Options
-from tailbound.envs.feeder.sheet import Sheet, at_line
+from tailbound.envs.feeder.sheet import Sheet, at_line, plain
 from tailbound.envs.feeder.stamps import MINUTE, Clock, even_clock, read_clock
 from tailbound.errors import InputError, import_extra
 
-_SIMBENCH_HOUSEHOLD = r"H0-\w+_pload"
+_SIMBENCH_HOUSEHOLD = r"h0\w+pload"
 _TMY3_COLUMNS = ["Date (MM/DD/YYYY)", "Time (HH:MM)", "Dry-bulb (C)", "GHI (W/m^2)"]
 _EPW_HEADER_LINES = 8
 _LARGEST_LOAD = 500  # kW
@@ -33,16 +33,21 @@ def read_loads(path: Path, options: Options) -> tuple[Series, bool]:
     columns = sheet.value_columns
     if options.load_columns:
         columns = [sheet.column(name, "load_columns") for name in options.load_columns]
-    elif households := [c for c in columns if re.fullmatch(_SIMBENCH_HOUSEHOLD, sheet.header[c])]:
-        columns = households
+    elif households := [
+        c for c in columns if re.fullmatch(_SIMBENCH_HOUSEHOLD, plain(sheet.header[c]))
+    ]:
+        columns = sorted(households, key=lambda column: plain(sheet.header[column]))
+    elif columns and columns[0] < sheet.time_columns[0]:
+        problem = f"'{sheet.header[columns[0]]}' stands before the time, so may be no load"
+        raise at_line(path, sheet.header_line, f"{problem}; set env.options.load_columns")
     if not columns:
         raise at_line(path, sheet.header_line, "no column of loads has a name")
     names = [sheet.header[column] for column in columns]
     clock, lines, values = _read(sheet, columns, options)
 
-    unit = options.load_unit or _unit_in(names, sheet)
+    unit = options.load_unit or _unit_of(columns, sheet)
     values = values * (60 / clock.step if "h" in unit else 1) / (1 if "k" in unit else 1_000)
-    shapes = all(name.endswith("_pload") for name in names) and not options.load_unit
+    shapes = all(plain(name).endswith("pload") for name in names) and not options.load_unit
     scaled = shapes or options.yearly_kwh is not None
     limits = (0, np.inf if scaled else _LARGEST_LOAD)
     for name, column in zip(names, values.T, strict=True):
@@ -56,7 +61,7 @@ def read_weather(path: Path, options: Options) -> Series:
     """The air temperature in °C and the global horizontal irradiance in W/m²."""
     if path.suffix.lower() == ".epw":
         clock, lines, values = _read_epw(path)
-    elif (sheet := Sheet(path)).header[:2] == _TMY3_COLUMNS[:2]:
+    elif plain(_TMY3_COLUMNS[0]) in map(plain, (sheet := Sheet(path)).header):
         clock, lines, values = _read_tmy3(sheet)
     else:
         columns = [
@@ -77,10 +82,11 @@ def _read(sheet: Sheet, columns: list[int], options: Options) -> tuple[Clock, Ar
     return clock, cells.index, sheet.numbers(cells.iloc[:, times:])
 
 
-def _unit_in(names: list[str], sheet: Sheet) -> str:
+def _unit_of(columns: list[int], sheet: Sheet) -> str:
     """The unit that the names end in, as in `house_1_kwh` or `Load (W)`, or else kW."""
-    found = (re.search(r"(?:^|[ _(\[/])([kM]?Wh?|(?i:kwh?|wh|mwh?)|w)[)\]]?$", n) for n in names)
-    units = {unit[1].lower() if unit else "kw" for unit in found}
+    names = (f"{sheet.header[c]} {sheet.units.get(c, '')}".strip().lower() for c in columns)
+    found = (re.search(r"(?:^|[ _(\[/])([km]?wh?)[)\]]?$", name) for name in names)
+    units = {unit[1] if unit else "kw" for unit in found}
     if len(units) > 1 or units & {"mw", "mwh"}:
         problem = "the columns must all be in kW, W, kWh or Wh; set load_columns or load_unit"
         raise at_line(sheet.path, sheet.header_line, problem)
@@ -89,7 +95,12 @@ def _unit_in(names: list[str], sheet: Sheet) -> str:
 
 def _read_tmy3(sheet: Sheet) -> tuple[Clock, Array, Array]:
     """pvlib reads the stamps of a tidied copy, since spreadsheets re-save these files too."""
-    cells = sheet.cells([sheet.column(name, "weather") for name in _TMY3_COLUMNS])
+    cells = sheet.cells([sheet.column(name) for name in _TMY3_COLUMNS])
+    stamped = (cells.iloc[:, 0] + " " + cells.iloc[:, 1]).str.fullmatch(
+        r"\d\d?/\d\d?/\d{4} \d\d?:00(:00)?"
+    )
+    for line in cells.index[~stamped][:1]:
+        raise at_line(sheet.path, line, "a TMY3 row has a date and hour such as 01/31/1988,24:00")
     values = sheet.numbers(cells.iloc[:, 2:])
     stamps = cells.iloc[:, :2].to_csv(header=_TMY3_COLUMNS[:2], index=False)
     table = _by_pvlib("read_tmy3", sheet.path, f"0,,,0,0,0,0\n{stamps}")

@@ -19,6 +19,12 @@ MOST_ROWS = 600_000  # over a year of minutes
 _SEPARATORS = "\t;|,"
 _MOST_TITLE_LINES = 100
 _NUMBER = re.compile(r"[-+]?\d*[.,]?\d+([eE][-+]?\d+)?")
+_UNIT = re.compile(r"[\[(]?(|-|%|[km]?(wh?|var)|°?c|k?w/m.*|p\.?u\.?)[\])]?", re.IGNORECASE)
+
+
+def plain(name: str) -> str:
+    """A column's name without its case, spaces and punctuation."""
+    return re.sub(r"[\W_]", "", name.casefold())
 
 
 def at_line(path: Path, line: int, problem: str) -> InputError:
@@ -26,7 +32,7 @@ def at_line(path: Path, line: int, problem: str) -> InputError:
 
 
 class Sheet:
-    """The header is the last filled line above the first that has a date and a number."""
+    """The rows begin at the first line with a date and a number, under a header and any units."""
 
     def __init__(self, path: Path) -> None:
         self.path, self.pandas = path, import_extra("pandas", "feeder")
@@ -48,11 +54,18 @@ class Sheet:
         self._start, self.separator, place = min(starts, key=lambda start: start[0])
         if not place:
             raise at_line(self.path, self._start, "there is no header above this first row")
-        (self.header_line, self.header), (_, first) = tops[self.separator][place - 1 : place + 1]
-        self.first = dict(enumerate(first))
-        dated = _dated(first) or 0
-        timed = re.match(r"\d\d?:\d\d", self.first.get(dated + 1, "")) and ":" not in first[dated]
-        self.time_columns = [dated, dated + 1] if timed else [dated]
+        top = tops[self.separator]
+        self.first = dict(enumerate(top[place][1]))
+        dated = _dated(top[place][1]) or 0
+        timed = re.match(r"\d\d?:\d\d", self.first.get(dated + 1, ""))
+        self.time_columns = (
+            [dated, dated + 1] if timed and ":" not in self.first[dated] else [dated]
+        )
+        self.header_line, self.header = top[place - 1]
+        self.units: dict[int, str] = {}
+        if place > 1 and all(map(_UNIT.fullmatch, self.header[self.time_columns[-1] + 1 :] or "?")):
+            self.units = dict(enumerate(self.header))
+            self.header_line, self.header = top[place - 2]
 
     def _rows(self, separator: str) -> Iterator[tuple[int, list[str]]]:
         reader = csv.reader(io.StringIO(self._text), delimiter=separator, skipinitialspace=True)
@@ -65,26 +78,30 @@ class Sheet:
 
     @property
     def value_columns(self) -> list[int]:
-        """Those with a name, right of the time, that do not begin with a second time."""
+        """Those with a name that hold no time."""
         return [
             column
             for column, name in enumerate(self.header)
-            if name and column > self.time_columns[-1]
+            if name
             if not re.match(rf"{DATE}|\d\d?:\d\d", self.first.get(column, ""))
         ]
 
-    def column(self, name: str, option: str) -> int:
-        names = [cell.casefold() for cell in self.header]
-        if names.count(name.casefold()) == 1:
-            return names.index(name.casefold())
+    def column(self, name: str, option: str = "") -> int:
+        names = [plain(cell) for cell in self.header]
+        if names.count(plain(name)) == 1:
+            return names.index(plain(name))
         problem = f"no column is named '{name}'; {suggest(name, filter(None, self.header))}"
-        if name.casefold() in names:
+        if plain(name) in names:
             problem = f"two columns are named '{name}'."
-        raise at_line(self.path, self.header_line, f"{problem} Set env.options.{option}")
+        raise at_line(
+            self.path,
+            self.header_line,
+            f"{problem} Set env.options.{option}" if option else problem.rstrip("."),
+        )
 
     def cells(self, columns: Sequence[int]) -> Any:
         """A frame of text, labelled by line number and column number."""
-        rows = {}
+        rows: dict[int, list[str]] = {}
         for line, row in self._rows(self.separator):
             if line < self._start:
                 continue

@@ -27,6 +27,11 @@ class Clock(NamedTuple):
     step: int  # minutes
     ending: bool = False  # whether a stamp closes its interval, as 24:00 shows
 
+    @property
+    def opens(self) -> np.datetime64:
+        """When the first row's interval begins."""
+        return self.start - self.ending * self.step * MINUTE
+
 
 def read_clock(sheet: Sheet, cells: Any, options: Options) -> Clock:
     pandas, path, lines = sheet.pandas, sheet.path, cells.index

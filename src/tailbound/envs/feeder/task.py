@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from pydantic import ValidationError
 
 from tailbound.arrays import Array
 from tailbound.envs import Box, Environment, Step, Team
@@ -19,11 +18,10 @@ from tailbound.envs.feeder.days import NAMES, STEPS, divide, spans
 from tailbound.envs.feeder.houses import Conditions, Houses, Orders, Stores
 from tailbound.envs.feeder.meters import Meters
 from tailbound.envs.feeder.network import load_network
-from tailbound.envs.feeder.options import DAY_SETS, Options
+from tailbound.envs.feeder.options import DAY_SETS, checked
 from tailbound.envs.feeder.profiles import Profiles
 from tailbound.envs.feeder.rules import droop, selfish, thermostat
 from tailbound.errors import InputError
-from tailbound.runs.spec import _sentence
 
 
 class State(NamedTuple):
@@ -44,10 +42,7 @@ class Feeder(Environment):
     baselines = MappingProxyType({"thermostat": thermostat, "selfish": selfish, "droop": droop})
 
     def __init__(self, **options: Any) -> None:
-        try:
-            self.options = Options.model_validate(options)
-        except ValidationError as error:
-            raise InputError("env.options." + _sentence(error)) from None
+        self.options = checked(options)
         self.network = load_network(self.options.network)
         count = self.network.houses
         self.houses = Houses(self.options, count)

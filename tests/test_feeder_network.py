@@ -1,0 +1,120 @@
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from feeder_model import DEFAULT, errors_against_pandapower, saved
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tailbound.envs.feeder import Feeder, load_network
+from tailbound.errors import InputError, RunError
+
+pp = pytest.importorskip("pandapower")
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+
+CABLE = "NAYY 4x50 SE"
+RURAL = load_network()
+
+
+def tangle():
+    """Everything that is easy to get wrong, in one network."""
+    net = pp.create_empty_network(sn_mva=0.5)
+    pp.create_bus(net, 20, index=3)
+    pp.create_buses(net, 8, 0.4, index=[10, 11, 20, 21, 22, 40, 41, 50])
+    pp.create_bus(net, 0.4, index=60, in_service=False)
+    pp.create_ext_grid(net, 3, vm_pu=1.02, va_degree=10)
+    pp.create_transformer(net, 3, 10, "0.25 MVA 20/0.4 kV", in_service=False)
+    pp.create_transformer(net, 3, 10, "0.25 MVA 20/0.4 kV", tap_pos=-1, parallel=2, df=0.9)
+    pp.create_transformer(net, 3, 40, "0.4 MVA 20/0.4 kV", tap_pos=2)
+    net.trafo.loc[2, "vn_lv_kv"] = 0.42
+    pp.create_switch(net, 10, 11, "b")
+    for start, end in ((11, 20), (20, 21), (21, 22), (11, 21), (40, 41), (22, 60)):
+        pp.create_line(net, start, end, 0.15, CABLE)
+    pp.create_switch(net, 41, pp.create_line(net, 22, 41, 0.3, CABLE), "l", closed=False)
+    pp.create_switch(net, 41, 50, "b", closed=False)
+    pp.create_loads(net, [20, 22, 22, 41, 50, 11], 0.02)
+    pp.create_load(net, 21, 0.02, in_service=False)
+    pp.create_sgen(net, 21, 0.03, q_mvar=-0.004, scaling=0.5)
+    pp.create_sgen(net, 20, 0.03, in_service=False)
+    pp.create_storage(net, 41, 0.01, 1)
+    pp.create_shunt(net, 20, -0.01)
+    return net
+
+
+def test_the_shipped_network_is_the_reduction_of_its_json_file():
+    for name, value in dataclasses.asdict(load_network(DEFAULT)).items():
+        np.testing.assert_allclose(getattr(RURAL, name), value, atol=1e-9)
+
+
+def test_flows_match_pandapower_with_taps_switches_and_generators(tmp_path):
+    voltage, loading, lowest = errors_against_pandapower(tangle(), tmp_path, (0, 2.5, -1.5))
+    assert lowest < 0.95
+    assert max(voltage, loading) < 2e-5
+
+
+def test_only_supplied_loads_are_houses_and_generators_can_follow_the_sun(tmp_path):
+    env = Feeder(network=saved(tangle(), tmp_path), generators="solar", days=["03-21"])
+    assert env.teams[0].agents == [f"house_{index}" for index in range(5)]
+    flow = jax.jit(env.network.flow)
+    night, noon = (
+        flow(np.zeros(5), np.zeros(5), env.generation(env.timetable.conditions(row)))
+        for row in env.timetable.rows[0, [0, 48]]
+    )
+    assert (night.voltage.shape, night.loading.shape) == ((8,), (2,))
+    assert noon.voltage[4] > night.voltage[4] + 0.002
+
+
+def test_what_is_not_modelled_is_refused_by_name(tmp_path):
+    net = tangle()
+    pp.create_gen(net, 21, 0.01)
+    pp.create_asymmetric_load(net, 20, 0.001)
+    net.load.loc[1, "const_z_p_percent"] = 50
+    for table, named in (
+        ("asymmetric_load", "asymmetric_load 0"),
+        ("gen", "gen 0"),
+        ("load", "load 1 sets const_z_p_percent"),
+    ):
+        with pytest.raises(InputError, match=named):
+            load_network(saved(net, tmp_path))
+        net[table]["in_service"] = False
+
+
+@pytest.mark.parametrize("text", ["", "[1, 2]", '{"bus": ', None])
+def test_a_file_that_is_no_network_is_refused(tmp_path, text):
+    path = tmp_path / "grid.json"
+    if text is not None:
+        path.write_text(text)
+    with pytest.raises(InputError, match=r"grid\.json"):
+        load_network(path)
+
+
+@given(st.lists(st.floats(-15, 20), min_size=14, max_size=14), st.integers(0, 13))
+def test_drawing_more_lowers_every_voltage(p, house):
+    before = RURAL.voltages(p, np.zeros(14))
+    after = RURAL.voltages(p + 2.0 * (np.arange(14) == house), np.zeros(14))
+    assert (after <= before + 2e-5).all()
+    assert after[3 + 2 * house] < before[3 + 2 * house] - 1e-4
+
+
+def test_voltages_are_never_given_for_a_flow_that_failed():
+    with pytest.raises(RunError, match="did not converge"):
+        RURAL.voltages(np.full(14, 200), np.zeros(14))
+    with pytest.raises(InputError, match="each of the 14 loads"):
+        RURAL.voltages([1, 2], [0, 0])
+
+
+def test_the_gradient_matches_differences_even_under_two_vmaps():
+    powers = np.stack([np.linspace(2, 12, 28), np.linspace(-9, 3, 28)]).astype("f4")
+
+    def readings(powers):
+        flow = RURAL.flow(*jnp.split(powers, 2))
+        return jnp.append(flow.voltage, flow.loading)
+
+    slopes = jax.jit(jax.vmap(jax.jacrev(readings)))(powers)
+    steps = 0.25 * np.eye(28, dtype="f4")
+    up, down = jax.jit(jax.vmap(jax.vmap(jax.vmap(readings))))(
+        np.stack([powers[:, None] + steps, powers[:, None] - steps])
+    )
+    np.testing.assert_allclose(slopes, (up - down).swapaxes(1, 2) / 0.5, rtol=5e-3, atol=3e-6)

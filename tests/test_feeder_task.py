@@ -1,0 +1,198 @@
+import subprocess
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from feeder_model import figures, grid_limits, plan, play, starts
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tailbound.envs.feeder import Feeder, controls, droop, rules
+from tailbound.envs.feeder.days import NAMES, divide, parse_days, spans
+from tailbound.envs.feeder.houses import Stores
+from tailbound.envs.inspection import inspect_environment
+from tailbound.envs.particles import Particles
+from tailbound.errors import InputError
+
+
+@pytest.fixture(scope="module")
+def env():
+    return Feeder(days="test")
+
+
+def moment(env, step, temperature=21.0, battery=6.0, car_need=12.0):
+    """The stores and the conditions of one case, on the first day."""
+    stores = Stores(*(jnp.full((14, 1), value) for value in (temperature, battery, car_need)))
+    return stores, env.timetable.conditions(env.timetable.rows[0, step][:, None])
+
+
+def test_the_default_task_needs_no_extra():
+    code = (
+        "import sys; from tailbound.envs.feeder import Feeder; Feeder();"
+        "sys.exit(bool({'pandas', 'pandapower', 'pvlib'} & set(sys.modules)))"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_the_interface_holds(env):
+    layout = inspect_environment(env)
+    assert layout.agents[:2] == ("house_0", "house_1")
+    assert set(layout.signals) == {"voltage", "loading", "unsolved", "bill", "discomfort"}
+    assert "the 50 test days" in layout.scope
+
+
+def test_training_held_out_and_test_days_are_apart(env):
+    train = Feeder()
+    kept, held = train.split()
+    assert (train.scenarios, kept.scenarios, held.scenarios, env.scenarios) == (101, 76, 25, 50)
+    assert sorted(kept.days + held.days) == list(train.days)
+    assert env.days[:2] == ("01-02", "01-05")
+    assert not set(env.days) & set(train.days)
+    np.testing.assert_array_equal(held.timetable.rows[0], train.timetable.rows[2])
+
+
+@given(st.sets(st.integers(0, 364), min_size=1))
+def test_days_survive_being_written_as_spans(days):
+    assert parse_days(spans(sorted(days), most=365).split(",")) == sorted(days)
+
+
+def test_naming_one_set_of_days_leaves_the_rest_of_the_season_to_the_other():
+    train, test, _ = divide(range(365), season=["12-30..01-02"], test_days=["2024-01-01"])
+    assert [NAMES[day] for day in train + test] == ["01-02", "12-30", "12-31", "01-01"]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"dayz": "test"}, "did you mean 'days'"),
+        ({"days": "tests"}, "did you mean 'test'"),
+        ({"days": ["02-29"]}, "no 29 February"),
+        ({"days": []}, "names no day"),
+        ({"train_days": ["01-01..01-09"], "test_days": ["01-09"]}, "both name 01-09"),
+        ({"control": "plain"}, "env.options.control"),
+        ({"battery_kwh": -1}, "env.options.battery_kwh"),
+        ({"pv_kw": [1, 2]}, "each of the 14 houses"),
+        ({"car_kw": 3}, "cannot charge 25 kWh in 7 hours"),
+        ({"tariff": [[5, 0.1], [2, 0.3]]}, "rising hours"),
+        ({"car_deadline": 7.3}, "whole quarter"),
+        ({"comfort": [24, 20]}, r"\[low, high\]"),
+        ({"load_unit": "W"}, "no 'loads' is given"),
+        ({"timezone": "Berlin"}, "not a time zone"),
+    ],
+)
+def test_bad_options_are_named(options, message):
+    with pytest.raises(InputError, match=message):
+        Feeder(**options)
+
+
+def test_one_step_follows_the_equations_of_the_model(env):
+    stores, now = moment(env, 48)
+    actions = np.reshape([0.5, -0.4, 0.0, -0.5, 0.5], (5, 1, 1))
+    orders = controls.raw(env.houses, stores._replace(car_need=0 * stores.battery), now, actions)
+    p, q = env.houses.powers(now, orders)
+    after = env.houses.advance(stores, now, orders)
+    cost = env.houses.costs(now, orders, p, after)[0]
+
+    load, outdoor, sun = now.base_load[7, 0], now.outdoor[0], now.sun[0]
+    kw = load + 2 - 2 - 10.8 * 0.75 * sun + 0.02 * 2.64
+    kept = np.exp(-0.25 * 0.2 / 12)  # house 7 has U = 0.2 and C = 12
+    indoor = kept * 21 + (1 - kept) * (
+        outdoor + (2 * (3.2 + 0.08 * outdoor) + load + 3 * sun) / 0.2
+    )
+    euros = 0.25 * (kw * (0.3 if kw > 0 else 0.08) + 0.02 * 2)
+    np.testing.assert_allclose(
+        [value[7, 0] for value in (p, q, after.temperature, after.battery, cost)],
+        [kw, -2.64 + 0.33 * (load + 2), indoor, 6 - 0.5 / 0.95, euros],
+        atol=1e-5,
+    )
+
+
+@given(
+    st.integers(0, 95),
+    st.tuples(st.floats(15, 28), st.floats(0, 13.5), st.floats(0, 25)),
+    st.lists(st.sampled_from([-1.0, 1.0]), min_size=5, max_size=5),
+)
+def test_assisted_control_reaches_the_ends_of_every_range(env, step, stores, corner):
+    given = env.houses, *moment(env, step, *stores), np.reshape(corner, (5, 1, 1))
+    np.testing.assert_allclose(controls.assisted(*given), controls.raw(*given), atol=1e-4)
+
+
+def test_extreme_days_keep_every_range_and_give_finite_gradients():
+    none_in_house_0 = {"battery_kwh": 13.5, "pv_kw": 10.8, "car_kw": 11, "heat_pump_kw": 4}
+    sizes = {key: [0] + 13 * [size] for key, size in none_in_house_0.items()}
+    env = Feeder(control="raw", days=["02-05", "03-21"], **sizes)
+    actions = np.sign(np.random.default_rng(0).standard_normal((8, 96, 1, 5), "f4"))
+    actions[0], actions[1], actions[2] = 1, -1, 0
+
+    def total(actions, state):
+        def advance(state, action):
+            step = env.step(state, [jnp.tile(action, (14, 1))], None)
+            return step.state, (step, env.observe(step.state))
+
+        steps, (seen,) = jax.lax.scan(advance, state, actions)[1]
+        return sum(x.sum() for x in (steps.rewards, seen, *steps.signals.values())), steps
+
+    slopes, steps = jax.jit(jax.vmap(jax.grad(total, has_aux=True)))(actions, starts(env, 4))
+    assert np.isfinite(slopes).all()
+    assert (abs(slopes).sum((0, 1, 2)) > 0).all()
+    assert not steps.signals["unsolved"].any()
+    assert env.ranges["voltage"][0] < steps.signals["voltage"].min() < 0.85
+    assert abs(steps.state.stores.car_need[:, 27:]).max() < 1e-4
+    assert -1e-4 < steps.state.stores.battery.min() < steps.state.stores.battery.max() < 13.5001
+
+
+def test_a_flow_that_fails_is_unsafe_on_both_sides_and_its_gradient_leads_back():
+    env = Feeder(heat_pump_kw=200, days=["01-01"])
+    state = jax.jit(env.reset)(jax.random.key(0))
+
+    def loading(heat):
+        signals = env.step(state, [jnp.zeros((14, 5)).at[:, 0].set(heat)], None).signals
+        return signals["loading"][0], signals
+
+    slope, signals = jax.jit(jax.grad(loading, has_aux=True))(0.9)
+    assert signals["unsolved"] == 1
+    assert (signals["voltage"][1:] == env.ranges["voltage"][0]).all()
+    assert env.ranges["voltage"][0] == 0.5
+    assert signals["voltage"][0] > 1.1
+    assert signals["loading"] == env.ranges["loading"][1] > 1.4
+    assert 0 < slope < np.inf
+
+
+@pytest.mark.parametrize(
+    ("name", "cost", "deviation", "loading"),
+    [
+        ("thermostat", 7.53, 0.042, 0.55),
+        ("selfish", 2.85, 0.135, 1.63),
+        ("droop", 3.36, 0.048, 0.96),
+    ],
+)
+def test_the_rules_match_an_independent_implementation(env, name, cost, deviation, loading):
+    found = figures(*play(env.baselines[name](env), starts(env, 4)))
+    np.testing.assert_allclose(found[:1] + found[2:4], [cost, deviation, loading], rtol=0.03)
+
+
+def test_droop_is_at_equilibrium_with_the_voltages_it_causes(env):
+    stores, now = moment(env, 18, battery=0.0, car_need=20.0)
+    orders = jax.jit(lambda: rules._droop(env, stores, now))()
+    p, q = env.houses.powers(now, orders)
+    sag = 1 - env.network.voltages(p[:, 0], q[:, 0])[env.network.node_buses]
+    assert 0.04 < sag.max() < 0.05
+    np.testing.assert_allclose(
+        orders.reactive[:, 0], -5.28 * ((sag - 0.02) / 0.03).clip(0, 1), atol=0.02
+    )
+    np.testing.assert_allclose(orders.car[:, 0], 11 * ((0.05 - sag) / 0.01).clip(0, 1), atol=0.1)
+    with pytest.raises(InputError, match="for the feeder task"):
+        droop(Particles())
+
+
+def test_a_linear_programme_of_the_model_costs_the_same_when_replayed():
+    env = Feeder(days=["02-05"], control="raw")
+    state = jax.device_get(starts(env, 1))
+    temperature, _, car_need = (each[0] for each in state.stores)
+    actions, planned = plan(env, 0, temperature, car_need, grid_limits(env))
+    cost, outside, _, loading, _ = figures(*play(env, state, actions[None]))
+    assert cost == pytest.approx(planned, abs=1e-3)
+    assert outside == 0
+    assert loading < 1
