@@ -6,6 +6,7 @@ import numpy as np
 from scipy import optimize, stats
 
 from tailbound.envs import Box, Discrete, Environment, Step, Team
+from tailbound.envs.particles import Particles
 
 
 def names(count):
@@ -139,3 +140,9 @@ class Swarm(Blind):
 
 
 KNOWN = (DutyCycle, SharedLine, FuelBudget, FarOutside, LateWear, Swarm)
+
+
+def long_particles(horizon=25, **options):
+    env = Particles(**options)
+    env.horizon = horizon
+    return env

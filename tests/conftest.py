@@ -1,7 +1,7 @@
 import shutil
-from pathlib import Path
 
 import pytest
+from common import EXAMPLES
 from hypothesis import settings
 
 import tailbound
@@ -11,8 +11,6 @@ from tailbound.learn.parts import claim_devices
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
 claim_devices()  # before any test can start JAX with a single device
-
-EXAMPLES = Path(__file__).parent.parent / "examples"
 
 
 @pytest.fixture(scope="session")

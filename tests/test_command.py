@@ -5,7 +5,7 @@ import json
 
 import numpy as np
 import pytest
-from conftest import EXAMPLES
+from common import EXAMPLES
 from particles import replay, score
 
 import tailbound

@@ -10,7 +10,7 @@ import time
 
 import psutil
 import pytest
-from conftest import EXAMPLES
+from common import EXAMPLES
 
 import tailbound
 from tailbound import InputError, RunError

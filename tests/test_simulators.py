@@ -8,7 +8,7 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import pytest
-from conftest import EXAMPLES
+from common import EXAMPLES
 from gymnasium.spaces import Box, Discrete, Tuple
 from pettingzoo import ParallelEnv
 from python_tasks import Jobs, Line, OldLists, Racer

@@ -23,7 +23,8 @@ class Duty(Environment):
         self.pay = pay
     def reset(self, key): return ()
     def observe(self, state): return [jnp.ones((1, 1))]
-    def step(self, state, actions, key): return Step(state, self.pay * actions[0], {"on": actions[0]})
+    def step(self, state, actions, key):
+        return Step(state, self.pay * actions[0], {"on": actions[0]})
 """
 SPEC = """
 env.name = "duty:Duty"

@@ -9,9 +9,9 @@ import numpy as np
 
 from tailbound.arrays import Array
 from tailbound.envs.layout import Layout
-from tailbound.learn.critics import Baseline, Critic, Situation, combine
+from tailbound.learn.critics import Critic, Situation
 from tailbound.learn.episodes import Episodes
-from tailbound.learn.gradients import CriticLesson, Layers, by_time, flat, outputs_of, quick_relu
+from tailbound.learn.gradients import Layers, by_time, flat, outputs_of, quick_relu
 from tailbound.policy.spaces import MultiDiscrete
 
 
@@ -45,13 +45,10 @@ class Worth(NamedTuple):
     heads: Array  # each agent's own mixture of the last layer, as [agent, 1, unit]
 
     @classmethod
-    def of(
-        cls, critic: Critic, layers: Layers, baseline: Baseline, seen: Situation, on: CriticLesson
-    ) -> "Worth":
-        heads = baseline.spread * layers[-1].weight
-        if critic.form == "structured":
-            heads = combine(heads, seen.multipliers, seen.sharing)
-        return cls(layers, layers[0].weight @ flat(on.inputs) + layers[0].bias, heads[0, :, None])
+    def of(cls, critic: Critic, layers: Layers, scales: Array, seen: Situation) -> "Worth":
+        """`scales` turn the network's outputs into the user's units."""
+        sums = layers[0].weight @ flat(critic.inputs(seen)) + layers[0].bias
+        return cls(layers, sums, critic.by_agent(scales * layers[-1].weight, seen)[0, :, None])
 
     def changed(self, layout: Layout, team: int, change: Array) -> Array:
         """`[agent, sample]`, when each agent of a team in turn changes its action, and no other.

@@ -84,9 +84,8 @@ class Critic:
     def evaluate(
         self, layers: Layers, baseline: Baseline, seen: Situation, gains: Gains, schedule: Schedule
     ) -> tuple[Baseline, Array, CriticLesson]:
-        """Each agent's advantages for `r - λ·p`, and what the critic should learn."""
-        structured, prices = self.form == "structured", (seen.multipliers, seen.sharing)
-        streams = seen.streams if structured else combine(seen.streams, *prices)
+        """Each head's advantages, and what the critic should learn."""
+        streams = seen.streams if self.form == "structured" else _combine(seen.streams, seen)
         steps, heads, _ = streams.shape
         if seen.beyond is not None:
             outputs = forward(layers, self.inputs(seen.beyond)[0])
@@ -105,7 +104,10 @@ class Critic:
 
         targets = jnp.clip(outputs + for_critic / baseline.spread, -100, 100)
         lesson = CriticLesson(inputs, targets[:, None], seen.running[:, None])
-        return baseline, combine(for_actors, *prices) if structured else for_actors, lesson
+        return baseline, for_actors, lesson
+
+    def by_agent(self, by_head: Array, seen: Situation) -> Array:
+        return _combine(by_head, seen) if self.form == "structured" else by_head
 
     def inputs(self, seen: Situation) -> Array:
         steps, *_, episodes = seen.view.shape
@@ -117,10 +119,11 @@ class Critic:
         return jnp.concatenate([seen.view, *extras], 2, jnp.float32)
 
 
-def combine(streams: Array, multipliers: Array, sharing: Array) -> Array:
+def _combine(streams: Array, seen: Situation) -> Array:
     """`r_i - w_i λ·p` for each agent."""
-    agents = len(sharing)
-    return streams[:, :agents] - sharing * (multipliers * streams[:, agents:]).sum(1, keepdims=True)
+    agents = len(seen.sharing)
+    penalty = (seen.multipliers * streams[:, agents:]).sum(1, keepdims=True)
+    return streams[:, :agents] - seen.sharing * penalty
 
 
 def _following(series: Array) -> Array:

@@ -113,10 +113,9 @@ class Maddpg(Method):
             gains,
             schedule._replace(left=0.0),  # Long sums of old episodes would be off-policy.
         )
-        lesson = lesson._replace(
-            inputs=self.critic.inputs(counterfactual.with_actions(seen, played))
-        )
-        worth = counterfactual.Worth.of(self.critic, memory.critic, baseline, seen, lesson)
+        seen = counterfactual.with_actions(seen, played)
+        lesson = lesson._replace(inputs=self.critic.inputs(seen))
+        worth = counterfactual.Worth.of(self.critic, memory.critic, baseline.spread, seen)
 
         gradients = []
         for team, weights in enumerate(self.actor_weights(state, batch)):

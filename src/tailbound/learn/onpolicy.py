@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tailbound.arrays import Array, Moments
+from tailbound.arrays import Array, Moments, blend
 from tailbound.learn import counterfactual, optimiser
 from tailbound.learn.critics import Baseline
 from tailbound.learn.episodes import Decisions, Episodes
@@ -29,15 +29,18 @@ from tailbound.learn.schedule import Schedule
 from tailbound.learn.settings import Gains
 from tailbound.learn.state import State
 from tailbound.policy.network import Network
-from tailbound.policy.spaces import Space
+from tailbound.policy.spaces import Box, Space
 
+_LAST_WIDEST = 0.12  # a spread, in half-widths of the box
 _MOST_KEPT = 20_000_000  # activations from the rollout
+_INFORMATIVE = 60  # decisions over their kurtosis, that one pass at the full rate needs
 _CRITIC_SAMPLES = 512  # enough for one step of a critic of states
 
 
 class Memory(NamedTuple):
     critic: Layers
     baseline: Baseline
+    kurtosis: Array  # of recent advantages
     optimiser: optimiser.Memory
 
 
@@ -56,24 +59,27 @@ class OnPolicy(Method):
 
     def start(self, rng: np.random.Generator, actors: Sequence[Network], example: Episodes) -> Any:
         critic, baseline = self.new_critic(rng, counterfactual.width(self.layout) * self._coma)
-        return Memory(critic, baseline, optimiser.new_memory([[a.layers for a in actors], critic]))
+        memory = optimiser.new_memory([[actor.layers for actor in actors], critic])
+        return Memory(critic, baseline, np.float32(0), memory)
 
     def improve(
         self, state: State, episodes: Episodes, notes: Any, gains: Gains, schedule: Schedule
     ) -> tuple[Sequence[Layers], Memory]:
-        critic, baseline, memory = state.method
+        critic, baseline, kurtosis, memory = state.method
         layout, acting = self.layout, episodes.outcomes.acting
         seen = self.situation(state, episodes)
         layers = [actor.layers for actor in state.actors]
         if self._coma:
             actions = counterfactual.played(layout, episodes)
             seen = counterfactual.with_actions(seen, actions)
-        baseline, advantages, critic_lesson = self.critic.evaluate(
+        baseline, by_head, critic_lesson = self.critic.evaluate(
             critic, baseline, seen, gains, schedule
         )
         if self._coma:
-            worth = counterfactual.Worth.of(self.critic, critic, baseline, seen, critic_lesson)
+            worth = counterfactual.Worth.of(self.critic, critic, baseline.spread, seen)
             advantages = counterfactual.advantages(layout, worth, layers, episodes, actions)
+        else:
+            advantages = self.critic.by_agent(by_head, seen)
 
         # Only the combined advantage is scaled: scaling rewards alone would change who gives way.
         moments = pooled(Moments.of(advantages, acting, (0, 2)))
@@ -86,10 +92,16 @@ class OnPolicy(Method):
                 self.actor_weights(state, episodes),
             )
         )
+        # Where a few rare events carry the gradient, a full step would learn them by heart.
+        fourth, decisions = pooled(((advantages**4).sum(), 1.0 * acting.sum()))
+        kurtosis = blend(kurtosis, fourth / decisions, schedule.recent)
+        informative = decisions * self.plan.devices / jnp.maximum(kurtosis, 1)
+        caution = jnp.minimum(informative / (_INFORMATIVE * self.plan.epochs), 1) ** 0.5
+        gains = gains._replace(learning_rate=caution * gains.learning_rate)
         (*layers, critic), memory = self._descend(
             (*layers, critic), memory, lessons, critic_lesson, gains, schedule
         )
-        return layers, Memory(critic, baseline, memory)
+        return layers, Memory(critic, baseline, kurtosis, memory)
 
     @property
     def _spaces(self) -> list[Space]:
@@ -115,7 +127,6 @@ class OnPolicy(Method):
         share = plan.batch * min(steps, plan.length) // plan.minibatches // _CRITIC_SAMPLES
         parts = 1 if self._coma else divisor(episodes // plan.minibatches, share)
         critic_lesson = cut(critic_lesson, plan.minibatches * parts)
-        entropy = gains.entropy * schedule.entropy
 
         rates = [gains.learning_rate] * len(spaces) + [gains.critic_rate]
         rates = [rate * schedule.learning for rate in rates]
@@ -123,7 +134,7 @@ class OnPolicy(Method):
         def one_pass(index: Array, carry: Any) -> Any:
             weights, memory = carry
             gradients = [
-                gradient(_actor_loss, layers, pick(lesson, index), space, entropy, gains.clip)
+                gradient(_actor_loss, layers, pick(lesson, index), space, gains, schedule)
                 for space, layers, lesson in zip(spaces, weights, lessons, strict=False)
             ]
             gradients.append(gradient(critic_loss, weights[-1], pick(critic_lesson, index)))
@@ -146,14 +157,20 @@ def _with_probabilities(space: Space, layers: Layers, decisions: Decisions) -> D
 
 
 def _actor_loss(
-    layers: Layers, lesson: ActorLesson, space: Space, entropy_bonus: Array, clip: Array
+    layers: Layers, lesson: ActorLesson, space: Space, gains: Gains, schedule: Schedule
 ) -> Array:
     seen, mask, drawn, before, hidden = lesson.decisions
-    log_probability, entropy = space.assess(outputs_of(layers, seen, hidden), mask, drawn)
+    outputs, clip = outputs_of(layers, seen, hidden), gains.clip
+    log_probability, entropy = space.assess(outputs, mask, drawn)
+    bonus = gains.entropy * schedule.entropy * entropy
+    if isinstance(space, Box):
+        # Noisy advantages narrow the spread too slowly, and a wide one wastes room under a limit.
+        widest = jnp.log(_LAST_WIDEST + gains.noise * schedule.left**2)
+        bonus -= gains.narrowing * (jnp.maximum(space.normal(outputs)[1] - widest, 0) ** 2).sum(1)
     advantages = lesson.advantages[:, 0]
     if hidden:
         gain = log_probability * advantages
     else:
         change = jnp.exp(jnp.minimum(log_probability - before[:, 0], 2))
         gain = jnp.minimum(change * advantages, change.clip(1 - clip, 1 + clip) * advantages)
-    return -(lesson.weights[:, 0] * (gain + entropy_bonus * entropy)).mean()
+    return -(lesson.weights[:, 0] * (gain + bonus)).mean()

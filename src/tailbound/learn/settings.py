@@ -24,13 +24,13 @@ class Recipe(NamedTuple):
     learning_rate: float
     entropy: float = 0.01
     most_epochs: int = 8
-    noise: float = 0.0  # the first spread of continuous actions, where that is scheduled
+    noise: float = 0.6  # about the first spread of continuous actions
 
 
 RECIPES = {
     "mappo": Recipe(10_000_000, 4, 1, 5e-3),
     "maa2c": Recipe(10_000_000, 1, 2, 5e-3, most_epochs=1),
-    "coma": Recipe(5_000_000, 4, 0.5, 3e-3),
+    "coma": Recipe(3_000_000, 4, 0.5, 2e-3, entropy=0.3),
     "maddpg": Recipe(2_000_000, 4, 0.5, 2e-3, entropy=0.05, noise=0.4),
     "pathwise": Recipe(3_000_000, 1, 0.5, 5e-3, most_epochs=1, noise=0.1),
 }
@@ -104,6 +104,7 @@ class Gains(NamedTuple):
     proportional: float = 1.6
     critic_rate: float = 4e-3
     clip: float = 0.2
+    narrowing: float = 0.1
     aims: tuple[Any, ...] = ()  # one for each limit
 
 

@@ -1,0 +1,132 @@
+"""Side by side with the fastest peers, on the same cores.
+
+python benchmarks/peers.py ippo FILE      FILE is JaxMARL's baselines/IPPO/ippo_ff_mpe.py
+python benchmarks/peers.py benchmarl PY   PY is a Python that has benchmarl and mpe2
+"""
+
+import argparse
+import json
+import os
+import runpy
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+SPREAD = {"name": "jaxmarl:make", "options": {"env_id": "MPE_simple_spread_v3"}}
+MPE2 = {"name": "mpe2.simple_spread_v4:parallel_env"}
+FRAMES, MINIBATCH, EPOCHS, BATCHES = 1600, 400, 8, 10  # for BenchMARL, and for us beside it
+
+
+def apart(python, function, *arguments):
+    """In a process of its own, with nothing compiled beforehand."""
+    with tempfile.TemporaryDirectory() as cache:
+        command = [python, __file__, "--alone", function.__name__, json.dumps(arguments)]
+        environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": cache}
+        output = subprocess.check_output(command, env=environment, text=True, cwd=cache)
+    return json.loads(output.splitlines()[-1])
+
+
+def ours(env, settings):
+    from common import scratch_run
+
+    report, _ = scratch_run({"env": env, "train": settings, "check": {"episodes": 2000 if env == SPREAD else 20}})
+    compiling, training = report.seconds["compile"], report.seconds["train"]
+    return report.env_steps, compiling, training, np.mean(list(report.returns.values()))
+
+
+def their_ippo(path):
+    import jax
+    import wandb
+    import yaml
+
+    wandb.init(mode="disabled")
+    config = yaml.safe_load((Path(path).parent / "config" / "ippo_ff_mpe.yaml").read_text())
+    config |= {"TOTAL_TIMESTEPS": float(config["TOTAL_TIMESTEPS"]), "LR": float(config["LR"])}
+    train, key = runpy.run_path(path)["make_train"](config), jax.random.PRNGKey(0)
+    started = time.perf_counter()
+    program = jax.jit(train).lower(key).compile()
+    compiled = time.perf_counter()
+    returns = np.asarray(program(key)["metrics"]["returned_episode_returns"])
+    final = float(returns[-len(returns) // 50 :].mean())
+    return config["TOTAL_TIMESTEPS"], compiled - started, time.perf_counter() - compiled, final
+
+
+def their_mappo():
+    from benchmarl.algorithms import MappoConfig
+    from benchmarl.environments import PettingZooTask
+    from benchmarl.experiment import Experiment, ExperimentConfig
+    from benchmarl.models.mlp import MlpConfig
+    from mpe2 import simple_spread_v4
+    from torch import nn
+    from torchrl.envs import PettingZooWrapper
+
+    # TorchRL looks for the particle tasks in PettingZoo, where they no longer are.
+    task = PettingZooTask.SIMPLE_SPREAD.get_from_yaml()
+    task.config["max_cycles"] = 25
+    task.get_env_fun = lambda **_: lambda: PettingZooWrapper(
+        simple_spread_v4.parallel_env(), return_state=True, categorical_actions=True
+    )
+    config = ExperimentConfig.get_from_yaml()
+    config.prefer_continuous_actions = config.evaluation = config.render = False
+    config.create_json, config.loggers, config.save_folder = False, [], "."
+    config.on_policy_collected_frames_per_batch, config.on_policy_n_envs_per_worker = FRAMES, 16
+    config.on_policy_minibatch_size, config.on_policy_n_minibatch_iters = MINIBATCH, EPOCHS
+    config.max_n_frames, config.evaluation_interval = BATCHES * FRAMES, FRAMES
+    model = MlpConfig(num_cells=[64, 64], layer_class=nn.Linear, activation_class=nn.ReLU)
+    started = time.perf_counter()
+    experiment = Experiment(task, MappoConfig.get_from_yaml(), model, 0, config)
+    ready = time.perf_counter()
+    experiment.run()
+    return BATCHES * FRAMES, ready - started, time.perf_counter() - ready, float("nan")
+
+
+def bare():
+    from mpe2 import simple_spread_v4
+
+    env, actions = simple_spread_v4.parallel_env(), np.random.default_rng(0).integers(5, size=(400, 25, 3))
+    started = time.perf_counter()
+    for seed, episode in enumerate(actions):
+        env.reset(seed=seed)
+        for step in episode:
+            env.step(dict(zip(env.agents, step, strict=True)))
+    return 400 * 25, 0, time.perf_counter() - started, float("nan")
+
+
+def show(name, result):
+    steps, setup, training, earned = result
+    print(
+        f"| {name} | {steps:,.0f} | {setup:.1f} | {training:.1f} | {steps / training:,.0f} | {earned:.1f} |",
+        flush=True,
+    )
+
+
+def ippo(path):
+    show("JaxMARL's IPPO", apart(sys.executable, their_ippo, str(Path(path).resolve())))
+    alike = {"batch_episodes": 80, "epochs": 4, "minibatches": 4, "weights": "shared", "steps": 2e6}
+    show("ours, with its network, batch and epochs", apart(sys.executable, ours, SPREAD, alike))
+    for steps in (1e6, 2e6, 1e7):
+        show("ours, with defaults", apart(sys.executable, ours, SPREAD, {"steps": steps}))
+
+
+def benchmarl(python):
+    show("the bare simulator, one core", apart(sys.executable, bare))
+    show("BenchMARL's MAPPO", apart(python, their_mappo))
+    alike = {"batch_episodes": FRAMES // 25, "epochs": EPOCHS, "minibatches": FRAMES // MINIBATCH}
+    alike |= {"weights": "shared", "steps": 6 * BATCHES * FRAMES}
+    show("ours, with like settings", apart(sys.executable, ours, MPE2, alike))
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["--alone"]:
+        print(json.dumps(globals()[sys.argv[2]](*json.loads(sys.argv[3]))))
+        sys.exit()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("peer", choices=["ippo", "benchmarl"])
+    parser.add_argument("where")
+    options = parser.parse_args()
+    print("| Who | Steps | Set-up, s | Training, s | Steps a second | Final return |")
+    {"ippo": ippo, "benchmarl": benchmarl}[options.peer](options.where)
