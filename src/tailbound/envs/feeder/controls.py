@@ -9,7 +9,15 @@ import jax.numpy as jnp
 
 from tailbound.arrays import Array
 from tailbound.envs.feeder.days import HOURS
-from tailbound.envs.feeder.houses import Conditions, Houses, Orders, Stores, within
+from tailbound.envs.feeder.houses import (
+    EFFICIENCY,
+    Conditions,
+    Houses,
+    Orders,
+    Stores,
+    higher,
+    within,
+)
 
 ACTIONS = 5
 _INSIDE = 0.01  # kelvins by which the thermostat stays clear of the discomfort's kink
@@ -47,12 +55,22 @@ def assisted(houses: Houses, stores: Stores, now: Conditions, actions: Sequence[
         houses.pv(now, jnp.where(pv < 0, 1 - pv**4, 1), kvar),
     )
     surplus = -houses.powers(now, orders)[0]
-    return orders._replace(battery=_steered(surplus, *houses.battery_range(stores), battery, 4, 2))
+    least, most = houses.battery_range(stores)
+    kw = _steered(surplus, least, most, battery, 4, 2)
+    prices = [price for _, price in houses.options.tariff]
+    if EFFICIENCY**2 * max(prices) > min(prices) + houses.options.wear_price:
+        # An empty battery that only cancelled the load would answer to no negative action. A
+        # learner that strayed there would never find out that cheap power is worth storing.
+        lacking = higher(houses.battery_kwh / 2 - stores.battery, 0)
+        filling = lacking / (EFFICIENCY * jnp.maximum(now.cheap_hours, HOURS))
+        bargain = _steered(filling, least, most, battery, 1, 1)
+        kw = jnp.where(now.cheap_hours > 0, bargain, kw)
+    return orders._replace(battery=kw)
 
 
 def _steered(usual: Array, least: Array, most: Array, action: Array, down: int, up: int) -> Array:
-    """From the usual power towards an end of the range, by an even power of the action."""
+    """From the usual power towards an end of the range, by a power of the action."""
     usual = within(usual, least, most)
     return usual + jnp.where(
-        action > 0, action**up * (most - usual), action**down * (least - usual)
+        action > 0, action**up * (most - usual), (-action) ** down * (least - usual)
     )
