@@ -1,4 +1,4 @@
-"""How well the game learner does, on games that played no part in choosing its defaults.
+"""How well the game learner does on random games.
 
 python benchmarks/games_learning.py defaults   # 20 random games, 100,000 episodes each
 python benchmarks/games_learning.py theory     # the theory's constants, as runs grow longer
@@ -12,13 +12,12 @@ import numpy as np
 from tailbound.games import Learner, Ledger, learn, random_game
 from tailbound.games.equilibrium import equilibrium
 
-FIRST_SEED = 1_000
 LENGTHS = (1_000, 10_000, 100_000)
 THEORY = {"constants": "theory", "margin": 0}
 
 
 def defaults():
-    seeds = range(FIRST_SEED, FIRST_SEED + 20)
+    seeds = range(2_000, 2_020)
     results = [learn(random_game(seed), LENGTHS[-1], seed=seed) for seed in seeds]
     gaps = [result.exploitability for result in results]
     spare = [result.budget[0] - result.use[0] for result in results]
@@ -66,7 +65,7 @@ def against_fixed_reward(game, episodes):
 def table(play, games):
     print("| Game | Worst-case regret for each episode | Overspending for each episode |")
     print("|---|---|---|")
-    for seed in range(FIRST_SEED, FIRST_SEED + games):
+    for seed in range(1_000, 1_000 + games):
         game = random_game(seed)
         runs = {episodes: play(game, episodes) for episodes in LENGTHS}
         regret = (curves.worst_case_regret[-1] / count for count, curves in runs.items())

@@ -126,7 +126,8 @@ def main():
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
         print(
             f"Solving 20 layers, 50 states and 5 actions: {seconds:.0f} s, "
-            f"{peak:.0f} MB at the peak, multiplier {result.multiplier[0]:.2f}, joint gap {result.joint_gap:.0e}.\n"
+            f"{peak:.0f} MB at the peak, multiplier {result.multiplier[0]:.2f}, "
+            f"joint gap {result.joint_gap:.0e}.\n"
         )
     if only != "solve":
         print("| Game | Ours, ms | cvxpy, ms | cvxpy with parameters | Difference | Compiling, s |")

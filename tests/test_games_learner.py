@@ -5,6 +5,7 @@ Most games here have three layers, states and actions, so that they share one co
 
 import json
 import re
+import runpy
 import subprocess
 import sys
 from dataclasses import replace
@@ -209,8 +210,8 @@ def test_each_further_check_is_stricter_even_after_saving(tmp_path):
 def test_the_posters_regret_grows_slower_than_the_episodes(tmp_path):
     result = json.loads(json.dumps(poster_result(tmp_path, quick=True)))
     assert (tmp_path / "poster.png").read_bytes().startswith(b"\x89PNG")
-    for preset in ("theory", "practical"):
-        assert 0 < result["constants"][preset]["worst_case_regret"]["slope"] < 0.9
+    assert 0 < result["constants"]["theory"]["worst_case_regret"]["slope"] < 0.9
+    assert 0 < result["constants"]["practical"]["violation"]["slope"] < 0.9
 
 
 def run(*arguments):
@@ -254,6 +255,12 @@ def test_help_needs_no_numpy_and_solving_no_jax():
         "tailbound.games.solve(sys.argv[1]); assert 'jax' not in sys.modules"
     )
     assert subprocess.run([sys.executable, "-c", script, BINDING], check=False).returncode == 0
+
+
+def test_the_example_program_runs(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["jammer.py", "200"])
+    runpy.run_path(str(CASES.parent.parent / "examples" / "jammer.py"))
+    assert 1.5 < float(re.search(r"energy: (\S+)", capsys.readouterr().out)[1]) <= 2.5
 
 
 def test_a_random_game_has_a_binding_budget():

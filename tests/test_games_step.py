@@ -18,9 +18,10 @@ from tailbound.games.step import primal_dual
 CASES = Path(__file__).parent / "games"
 SHAPE = ((1, 3), (3, 3), (3, 3), (3, 3))
 PADDING = Padding((SHAPE, SHAPE), single_controller=False)
+QUICK_COMPILE = {"xla_backend_optimization_level": 0}
 
-step = jax.jit(primal_dual, static_argnames="saddle")
-projected = jax.jit(project)
+step = jax.jit(primal_dual, static_argnames="saddle", compiler_options=QUICK_COMPILE)
+projected = jax.jit(project, compiler_options=QUICK_COMPILE)
 
 
 @pytest.mark.parametrize("form", ["linearised", "saddle"])

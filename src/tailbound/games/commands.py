@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from cyclopts import App, Parameter
+from cyclopts import App
 
 from tailbound import games
 from tailbound.errors import InputError
@@ -15,7 +15,6 @@ if TYPE_CHECKING:
 app = App(
     name="game",
     help="Solve or learn a tabular zero-sum game in which the players have a budget.",
-    default_parameter=Parameter(negative=()),
     result_action="return_int_as_exit_code_else_zero",
 )
 

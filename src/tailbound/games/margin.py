@@ -27,14 +27,16 @@ class Estimate(NamedTuple):
     game: Game
     visits: Pair[Tables]
     error: Array  # the standard error of each use
+    optimism: Array  # how much less the learner's own flows use
     episodes: float
 
     def margin(self, planned: int) -> Array:
         """The margin for the rest of the run that would bring the average to its aim."""
-        final_error = self.error * np.sqrt(min(self.episodes / planned, 1))
-        aim = self.game.budget - _STANDARD_ERRORS * final_error
+        shrink = np.sqrt(min(self.episodes / planned, 1))
+        aim = self.game.budget - _STANDARD_ERRORS * self.error * shrink
         debt = (self.game.use(self.visits) - aim) * self.episodes
         rate = aim - debt / max(planned - self.episodes, _LEAST_TIME_TO_REPAY * planned)
+        rate -= self.optimism * shrink / (1 + shrink)  # its mean from here on, if it falls as 1/√t
         rate = np.maximum(rate, self.game.use(cheapest(self.game)))
         return np.maximum(self.game.budget - rate, 0)
 
@@ -54,12 +56,14 @@ def estimate(state: State, padding: Padding, budget: Array) -> Estimate:
     moves = [tuple(map(normalised, own)) for own in counts]
     second = Player(utility[1], None if padding.single_controller else moves[1])
     game = Game((Player(utility[0], moves[0]), second), (), budget, ())
-    policies = list(map(policy_of, padding.cut_pairs(np.asarray(state.sums.visits))))
+    hoped = padding.cut_pairs(np.asarray(state.sums.visits) / episodes)
+    policies = list(map(policy_of, hoped))
     variances = np.zeros(2)
     variances[: padding.movers] = list(map(_variance, game.players, policies, counts))
     noise = np.asarray(state.sums.noise)[: len(budget)] / episodes**2
     error = np.sqrt(game.sharing @ variances + noise)
-    return Estimate(game, game.occupancies(policies), error, episodes)
+    visits = game.occupancies(policies)
+    return Estimate(game, visits, error, game.use(visits) - game.use(hoped), episodes)
 
 
 def _variance(player: Player, policy: Tables, counts: Tables) -> float:

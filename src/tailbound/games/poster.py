@@ -27,7 +27,7 @@ def poster_result(out: Path, seeds: int = 5, quick: bool = False) -> dict[str, A
     Each seed is another random game with a binding budget. Each length is a run of its own, since
     the constants depend on it. There is no margin, as on the poster.
     """
-    lengths = [500, 1_500, 4_500] if quick else [2_000, 10_000, 50_000]
+    lengths = [300, 1_000, 3_000] if quick else [2_000, 10_000, 50_000]
     games = [random_game(seed) for seed in range(read_count(seeds, "seeds", 1_000))]
     games = games[:2] if quick else games
     result = {
@@ -81,6 +81,8 @@ def _figure(result: dict[str, Any]) -> Figure:
         axes.set(
             title=title, xlabel="episodes", xscale="log", yscale="log" if positive else "linear"
         )
+        axes.set_xticks(lengths, [f"{length:,}" for length in lengths])
+        axes.set_xticks([], minor=True)
         axes.legend(frameon=False, fontsize="small", loc="upper center", bbox_to_anchor=(0.5, -0.2))
         tidy(axes)
     return figure
