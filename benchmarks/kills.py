@@ -32,7 +32,9 @@ def main(name="particles"):
         start_up = tailbound.Report.load(whole).seconds["compile"] + 1
         progress, left_behind, errors = [], 0, ""
         for _ in range(20):
-            process = psutil.Popen([*program, broken], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+            process = psutil.Popen(
+                [*program, broken], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+            )
             time.sleep(rng.uniform(0.3, min(start_up, 4) + 4))
             workers = process.children(recursive=True)
             process.kill()
@@ -45,7 +47,9 @@ def main(name="particles"):
     print("Steps saved after each kill:", progress)
     print("No saved work lost:", progress == sorted(progress))
     print("Workers left behind:", left_behind, "Error output:", repr(errors))
-    print("The same policy and limits:", (first.check, first.limits) == (second.check, second.limits))
+    print(
+        "The same policy and limits:", (first.check, first.limits) == (second.check, second.limits)
+    )
 
 
 if __name__ == "__main__":

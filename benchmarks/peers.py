@@ -33,7 +33,9 @@ def apart(python, function, *arguments):
 def ours(env, settings):
     from common import scratch_run
 
-    report, _ = scratch_run({"env": env, "train": settings, "check": {"episodes": 2000 if env == SPREAD else 20}})
+    report, _ = scratch_run(
+        {"env": env, "train": settings, "check": {"episodes": 2000 if env == SPREAD else 20}}
+    )
     compiling, training = report.seconds["compile"], report.seconds["train"]
     return report.env_steps, compiling, training, np.mean(list(report.returns.values()))
 
@@ -67,8 +69,10 @@ def their_mappo():
     # TorchRL looks for the particle tasks in PettingZoo, where they no longer are.
     task = PettingZooTask.SIMPLE_SPREAD.get_from_yaml()
     task.config["max_cycles"] = 25
-    task.get_env_fun = lambda **_: lambda: PettingZooWrapper(
-        simple_spread_v4.parallel_env(), return_state=True, categorical_actions=True
+    task.get_env_fun = lambda **_: (
+        lambda: PettingZooWrapper(
+            simple_spread_v4.parallel_env(), return_state=True, categorical_actions=True
+        )
     )
     config = ExperimentConfig.get_from_yaml()
     config.prefer_continuous_actions = config.evaluation = config.render = False
@@ -87,7 +91,10 @@ def their_mappo():
 def bare():
     from mpe2 import simple_spread_v4
 
-    env, actions = simple_spread_v4.parallel_env(), np.random.default_rng(0).integers(5, size=(400, 25, 3))
+    env, actions = (
+        simple_spread_v4.parallel_env(),
+        np.random.default_rng(0).integers(5, size=(400, 25, 3)),
+    )
     started = time.perf_counter()
     for seed, episode in enumerate(actions):
         env.reset(seed=seed)

@@ -28,9 +28,15 @@ def fresh():
 
 def command(*arguments, cache=None):
     """Seconds and peak megabytes. Without a `cache`, nothing is compiled beforehand."""
-    environment = os.environ | {"XDG_CACHE_HOME": str(cache or fresh()), "MPLCONFIGDIR": scratch.name}
+    environment = os.environ | {
+        "XDG_CACHE_HOME": str(cache or fresh()),
+        "MPLCONFIGDIR": scratch.name,
+    }
     environment.pop("JAX_COMPILATION_CACHE_DIR", None)
-    program, started = [sys.executable, "-m", "tailbound", *map(str, arguments)], time.perf_counter()
+    program, started = (
+        [sys.executable, "-m", "tailbound", *map(str, arguments)],
+        time.perf_counter(),
+    )
     process = subprocess.Popen(program, env=environment, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     assert os.waitstatus_to_exitcode(status) in (0, 3), arguments
@@ -38,7 +44,10 @@ def command(*arguments, cache=None):
 
 
 def show(name, seconds, megabytes=None, note=""):
-    print(f"| {name} | {seconds:.3g} | {f'{megabytes:.0f}' if megabytes else ''} | {note} |", flush=True)
+    print(
+        f"| {name} | {seconds:.3g} | {f'{megabytes:.0f}' if megabytes else ''} | {note} |",
+        flush=True,
+    )
 
 
 def timed(name, function):
@@ -85,7 +94,15 @@ def collectors():
 
 def scaling():
     """The same episodes, batches and passes in each row."""
-    sizes = [(2, 25, 1), (20, 25, 1), (200, 25, 1), (2, 250, 1), (2, 2500, 1), (2, 25, 10), (2, 25, 100)]
+    sizes = [
+        (2, 25, 1),
+        (20, 25, 1),
+        (200, 25, 1),
+        (2, 250, 1),
+        (2, 2500, 1),
+        (2, 25, 10),
+        (2, 25, 100),
+    ]
     for agents, horizon, limits in sizes:
         options = {"agents": agents, "horizon": horizon}
         spec = {

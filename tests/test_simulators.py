@@ -189,7 +189,7 @@ def test_episodes_that_outgrow_the_first_ones(tmp_path):
 
 
 class Harvest(gymnasium.Env):
-    """Cashing in pays 1 and leaves nothing, and waiting pays 0.4 for ever."""
+    """Cashing in pays 2.8 and leaves nothing. Waiting pays 0.4, which is better in the long run."""
 
     observation_space, action_space = Box(0, 1, (1,)), Discrete(2)
 
@@ -198,11 +198,11 @@ class Harvest(gymnasium.Env):
         return np.ones(1), {}
 
     def step(self, action):
-        reward, self.left = self.left * (1 if action else 0.4), self.left * (1 - action)
+        reward, self.left = self.left * (2.8 if action else 0.4), self.left * (1 - action)
         return np.full(1, self.left), reward, False, False, {}
 
 
-@pytest.mark.parametrize(("continuing", "best"), [(True, 2.0), (False, 2.6)])
+@pytest.mark.parametrize(("continuing", "best"), [(True, 2.0), (False, 3.13)])
 def test_a_cut_is_not_an_end(tmp_path, continuing, best):
     changes = {"env.horizon": 5, "env.continuing": continuing}
     report = train(tmp_path, Harvest, [], 30_000, **changes)

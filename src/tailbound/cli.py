@@ -219,7 +219,8 @@ def main(arguments: list[str] | None = None) -> int:
         return _fail(error, str(error), 1)
     except KeyboardInterrupt as stop:
         number = stop.args[0] if stop.args else signal.SIGINT
-        return _fail(stop, "stopped. What was saved is kept, and --resume goes on.", 128 + number)
+        training = (arguments or sys.argv[1:])[:1] == ["train"]
+        return _fail(stop, "stopped." + " Go on with --resume." * training, 128 + number)
 
 
 def _fail(error: BaseException, sentence: str, status: int) -> int:

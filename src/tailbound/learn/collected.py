@@ -137,9 +137,10 @@ class _Trainer(Trainer):
         episodes = self.simulator.padded(record, self.learner.layout.horizon)
         given = state, episodes, self.learner.gains, pace
         if self._program is None:
+            given = jax.device_get(given)  # The state may lie on other devices than it will now.
             devices = self.simulator.devices[: plan.devices]
             step = partial(_learn, self.learner)
-            self._program = compile_on(devices, step, PartitionSpec(), *jax.device_get(given))()
+            self._program = compile_on(devices, step, PartitionSpec(), *given)()
         return self._program(*given)
 
     def _resize(self, horizon: int, length: int) -> None:

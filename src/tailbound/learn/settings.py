@@ -32,7 +32,7 @@ RECIPES = {
     "maa2c": Recipe(10_000_000, 1, 2, 5e-3, most_epochs=1),
     "coma": Recipe(3_000_000, 4, 0.5, 2e-3, entropy=0.3),
     "maddpg": Recipe(2_000_000, 4, 0.5, 2e-3, entropy=0.05, noise=0.4),
-    "pathwise": Recipe(3_000_000, 1, 0.5, 5e-3, most_epochs=1, noise=0.1),
+    "pathwise": Recipe(3_000_000, 1, 0.5, 5e-3, most_epochs=1, noise=0.25),
 }
 
 

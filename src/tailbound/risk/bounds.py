@@ -4,8 +4,8 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+import scipy  # which loads `special` only when it is first used
 from numpy.typing import NDArray
-from scipy import special
 
 Vector = NDArray[np.float64]
 
@@ -47,7 +47,7 @@ def binomial_upper(events: int, trials: int, error: float) -> float:
     """The exact Clopper-Pearson bound on the chance of an event."""
     if events == trials:
         return 1.0
-    return float(special.betaincinv(events + 1, trials - events, 1 - error))
+    return float(scipy.special.betaincinv(events + 1, trials - events, 1 - error))
 
 
 def _betting(average: Average, high: float, error: float) -> float:
@@ -87,7 +87,7 @@ def _skew_aware(average: Average, error: float) -> float:
         return math.inf
     spread = float(residuals.std(ddof=1))
     skew = float(((residuals / spread) ** 3).mean()) if spread > 0 else 0.0
-    quantile = -float(special.stdtrit(count - 1, error))
+    quantile = -float(scipy.special.stdtrit(count - 1, error))
     quantile += max(skew, 0) * (2 * quantile**2 + 1) / (6 * math.sqrt(count))  # Cornish-Fisher
     missed = (_SPIKES + _SKEWED_SPIKES * max(skew, 0) / count) * -math.log(error)
     spikes = missed * float(residuals.max()) / count

@@ -12,11 +12,11 @@ import tomli_w
 from pydantic import Field, StrictBool, ValidationError
 
 from tailbound.envs.layout import LONGEST_HORIZON
-from tailbound.errors import InputError, suggest
+from tailbound.errors import InputError
 from tailbound.learn.settings import TrainSettings
 from tailbound.risk.limits import Limit
 from tailbound.risk.sizing import MOST_EPISODES
-from tailbound.tables import Count, Number, Positive, Table
+from tailbound.tables import Count, Number, Positive, Table, sentence
 
 LARGEST_FILE = 1_000_000  # bytes
 MOST_LIMITS = 1_000
@@ -84,7 +84,7 @@ def load_spec(source: SpecLike, overrides: Mapping[str, Any] | None = None) -> S
     try:
         spec = Spec.model_validate(tables)
     except ValidationError as error:
-        raise InputError(_sentence(error)) from None
+        raise InputError(sentence(error)) from None
     folder = (folder / (spec.env.folder or "")).resolve()
     if not (":" in (spec.env.name or "") or spec.env.signals or spec.named_files(folder)):
         return spec
@@ -148,25 +148,3 @@ def _override(tables: dict[str, Any], key: str, value: Any) -> None:
         place[part] = list(inner) if isinstance(inner, tuple) else inner
         place = place[part]
     raise InputError(f"cannot set '{key}', which names no key.")
-
-
-def _sentence(error: ValidationError) -> str:
-    first = error.errors()[0]
-    place = "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in first["loc"]).lstrip(".")
-    given = first["input"]
-    match first["type"]:
-        case "value_error":
-            return f"{place or 'the spec'}: {first['ctx']['error']}"
-        case "missing":
-            return f"{place} is missing."
-        case "literal_error":
-            choices = re.findall(r"'(.*?)'", first["ctx"]["expected"])
-            return f"{place} cannot be {given!r}; {suggest(str(given).lower(), choices)}"
-        case "tuple_type" if place == "limits":
-            return "each limit needs a heading with double brackets, [[limits]]."
-        case "model_type":
-            return f"{place} must be a table, not {given!r}."
-        case "too_long" | "too_short":
-            return f"{place}: {first['msg'].replace('Tuple', 'the list')}."
-    wanted = first["msg"].removeprefix("Input ").replace("valid ", "").replace("tuple", "list")
-    return f"{place} {wanted.replace('a integer', 'a whole number')}, not {given!r}."

@@ -61,7 +61,9 @@ def diagnosis(found: "Diagnosis") -> Group:
 
 
 def plain_table(rows: Sequence[Mapping[str, str]]) -> Table:
-    table = Table(*map(Text, rows[0]), box=box.SIMPLE_HEAD, pad_edge=False)  # type: ignore[arg-type]
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    for heading in rows[0]:
+        table.add_column(Text(heading))
     for row in rows:
         table.add_row(*map(Text, row.values()))
     return table

@@ -17,8 +17,7 @@ from pydantic import (
 
 from tailbound.envs.feeder.days import HOURS, parse_days
 from tailbound.errors import InputError, suggest
-from tailbound.runs.spec import _sentence
-from tailbound.tables import Number, Positive, Table
+from tailbound.tables import Number, Positive, Table, sentence
 
 DAY_SETS = ("train", "test", "all")
 
@@ -138,4 +137,4 @@ def checked(options: dict[str, Any]) -> Options:
     try:
         return _Env.model_validate({"options": options}).options
     except ValidationError as error:
-        raise InputError(f"env.{_sentence(error)}") from None
+        raise InputError(f"env.{sentence(error)}") from None

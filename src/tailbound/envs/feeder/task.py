@@ -38,6 +38,8 @@ class Feeder(Environment):
     horizon = STEPS
     private_rewards = True
     agent_signals = ("bill", "discomfort")
+    totals = ("bill",)
+    clock = ("hour", 0.25)
     path_options = ("network", "loads", "weather")
     baselines = MappingProxyType({"thermostat": thermostat, "selfish": selfish, "droop": droop})
 
