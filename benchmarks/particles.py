@@ -74,9 +74,9 @@ def replay(policy, episodes, rng, start="safe"):
 
 
 def score(policy, start):
-    """On 100,000 episodes, which leaves a standard error of about 0.002."""
+    """On 40,000 episodes, which leaves a standard error of about 0.003."""
     rng, weights = np.random.default_rng(2027), tailbound.occupation_measure(25, 0.99)[0]
-    chunks = [replay(policy, 2000, rng, start)[0].sum(2) @ weights for _ in range(50)]
+    chunks = [replay(policy, 1000, rng, start)[0].sum(2) @ weights for _ in range(40)]
     return float(np.mean(chunks))
 
 

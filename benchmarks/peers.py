@@ -40,20 +40,20 @@ def ours(env, settings):
     return report.env_steps, compiling, training, np.mean(list(report.returns.values()))
 
 
-def their_ippo(path):
+def their_ippo(path, steps):
     import jax
     import wandb
     import yaml
 
     wandb.init(mode="disabled")
     config = yaml.safe_load((Path(path).parent / "config" / "ippo_ff_mpe.yaml").read_text())
-    config |= {"TOTAL_TIMESTEPS": float(config["TOTAL_TIMESTEPS"]), "LR": float(config["LR"])}
+    config |= {"TOTAL_TIMESTEPS": steps, "LR": float(config["LR"])}
     train, key = runpy.run_path(path)["make_train"](config), jax.random.PRNGKey(0)
     started = time.perf_counter()
     program = jax.jit(train).lower(key).compile()
     compiled = time.perf_counter()
     returns = np.asarray(program(key)["metrics"]["returned_episode_returns"])
-    final = float(returns[-len(returns) // 50 :].mean())
+    final = float(returns[-len(returns) // 50 :].mean()) / 3  # It logs the sum over the agents.
     return config["TOTAL_TIMESTEPS"], compiled - started, time.perf_counter() - compiled, final
 
 
@@ -105,18 +105,16 @@ def bare():
 
 def show(name, result):
     steps, setup, training, earned = result
-    print(
-        f"| {name} | {steps:,.0f} | {setup:.1f} | {training:.1f} | {steps / training:,.0f} | {earned:.1f} |",
-        flush=True,
-    )
+    times = f"{setup:.1f} | {training:.1f} | {steps / training:,.0f}"
+    print(f"| {name} | {steps:,.0f} | {times} | {earned:.1f} |", flush=True)
 
 
-def ippo(path):
-    show("JaxMARL's IPPO", apart(sys.executable, their_ippo, str(Path(path).resolve())))
+def ippo(path, steps):
+    show("JaxMARL's IPPO", apart(sys.executable, their_ippo, str(Path(path).resolve()), steps))
     alike = {"batch_episodes": 80, "epochs": 4, "minibatches": 4, "weights": "shared", "steps": 2e6}
     show("ours, with its network, batch and epochs", apart(sys.executable, ours, SPREAD, alike))
-    for steps in (1e6, 2e6, 1e7):
-        show("ours, with defaults", apart(sys.executable, ours, SPREAD, {"steps": steps}))
+    for budget in ({"steps": 1e6}, {})[: 1 + (steps >= 1e7)]:
+        show("ours, with defaults", apart(sys.executable, ours, SPREAD, budget))
 
 
 def benchmarl(python):
@@ -134,6 +132,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("peer", choices=["ippo", "benchmarl"])
     parser.add_argument("where")
+    parser.add_argument("--steps", type=float, default=1e7, help="for IPPO")
     options = parser.parse_args()
     print("| Who | Steps | Set-up, s | Training, s | Steps a second | Final return |")
-    {"ippo": ippo, "benchmarl": benchmarl}[options.peer](options.where)
+    ippo(options.where, options.steps) if options.peer == "ippo" else benchmarl(options.where)

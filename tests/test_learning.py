@@ -45,6 +45,13 @@ def test_other_learners_find_the_budget(tmp_path, settings):
     assert sum(report.returns.values()) > 0.85 * FuelBudget.optimum
 
 
+def test_limits_of_mixed_forms_keep_their_own_multipliers(tmp_path):
+    line, first = SharedLine.limits
+    slack = {"signal": "line", "kind": "chance", "above": 1.9, "at_most": 0.5}
+    report = train(tmp_path, SharedLine(), [first, slack, line])
+    assert [limit.multiplier for limit in report.limits] == pytest.approx([0, 0, 4 / 3], abs=0.2)
+
+
 class Market(Blind):
     """Cournot's duopoly: each sells 1/3 at the equilibrium, where a cartel would sell 1/4."""
 

@@ -14,6 +14,7 @@ from tailbound.arrays import Array
 from tailbound.envs.base import Environment, Rule
 from tailbound.envs.layout import Layout
 from tailbound.errors import users_code
+from tailbound.learn.bank import form
 from tailbound.learn.controlled import Controlled
 from tailbound.learn.episodes import NONE, Episodes, Faults, Outcomes, find_faults, raise_faults
 from tailbound.learn.learner import Learner
@@ -132,11 +133,7 @@ class Compiled(Simulator):
 
 def _structure(learner: Learner) -> str:
     """All that a training program is compiled for. It is given the other numbers as it runs."""
-    given = {"at_most", "at_least", "above", "below", "level", "alpha", "margin"}
-    limits = [
-        {key: value is None if key in given else value for key, value in constraint.limit}
-        for constraint in learner.constraints
-    ]
+    limits = [(form(c), [event.signal for event in c.limit.events]) for c in learner.constraints]
     traced = {"seed", "steps", "minutes", "learning_rate", "entropy", "dual_step"}
     return str((limits, learner.plan.settings.model_dump(exclude=traced), learner.plan.devices))
 

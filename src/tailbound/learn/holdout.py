@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tailbound.arrays import blend
 from tailbound.learn.compiled import Compiled
 from tailbound.learn.learner import Learner
 from tailbound.learn.loop import Course, merge
@@ -42,14 +43,11 @@ class HeldOut(NamedTuple):
         if len(course.windows) % _EVERY:
             return course
         recent, seed = merge(course.windows[-1:]), learner.plan.settings.seed
-        chunks = self.evaluator(recent.actors, seed, Purpose.STUDY, _EPISODES, "on held-out days")
+        chunks = self.evaluator(recent.actors, seed, Purpose.STUDY, _EPISODES, "in held-out play")
         risks, spreads = measure(learner.constraints, chunks).risks(learner.constraints)
         gap = self.share * np.maximum(risks - recent.risks, 0)
         spreads = np.sqrt(self.share * spreads**2 + (1 - self.share) * recent.spreads**2)
         wanted = np.nan_to_num(gap + _STANDARD_ERRORS * self.noise * spreads)
-        cuts = np.cumsum([len(constraint.components) for constraint in learner.constraints])
-        penalties = tuple(
-            own._replace(allowance=np.float32(0.3 * np.asarray(own.allowance) + 0.7 * new[:, None]))
-            for own, new in zip(course.state.penalties, np.split(wanted, cuts), strict=False)
-        )
+        bank, before = learner.bank, course.state.penalties
+        penalties = bank.allowing(before, blend(bank.allowances(before), wanted, 0.7))
         return course._replace(state=course.state._replace(penalties=penalties))

@@ -11,6 +11,7 @@ from jax.flatten_util import ravel_pytree
 
 from tailbound.arrays import Array, Moments, blend
 from tailbound.envs.layout import Layout
+from tailbound.learn.bank import Bank
 from tailbound.learn.duals import RULES
 from tailbound.learn.episodes import NONE, Episodes, Faults, blank_episodes, find_faults
 from tailbound.learn.maddpg import Maddpg
@@ -19,14 +20,13 @@ from tailbound.learn.method import Method, Play
 from tailbound.learn.onpolicy import OnPolicy
 from tailbound.learn.parts import AXIS, earliest, pooled
 from tailbound.learn.pathwise import Pathwise
-from tailbound.learn.penalties import Penalty, rows
+from tailbound.learn.penalties import Penalty
 from tailbound.learn.schedule import Schedule
 from tailbound.learn.settings import Gains, Plan, make_plan
 from tailbound.learn.sharing import even_out, new_sharing
 from tailbound.learn.state import State, Stretch, Sums, Tally
 from tailbound.policy.network import new_network
 from tailbound.risk.constraints import Constraint, SignalInfo
-from tailbound.risk.samples import take_samples
 
 _ENOUGH_FOR_SCALING = 32  # episodes
 _METHODS: dict[str, type[Method]] = {"maddpg": Maddpg, "pathwise": Pathwise}
@@ -45,17 +45,17 @@ class Learner:
         return [Margin(constraint, self.plan, self.check) for constraint in self.constraints]
 
     @cached_property
-    def penalties(self) -> list[Penalty]:
-        return [Penalty(c, RULES[self.plan.settings.dual]) for c in self.constraints]
+    def bank(self) -> Bank:
+        return Bank(self.constraints, RULES[self.plan.settings.dual])
 
     @cached_property
     def method(self) -> Method:
         kind = _METHODS.get(self.plan.settings.algorithm, OnPolicy)
-        return kind(self.layout, self.plan, self.penalties)
+        return kind(self.layout, self.plan, self.bank)
 
     @cached_property
     def gains(self) -> Gains:
-        gains = self.plan.gains._replace(aims=tuple(margin.aim for margin in self.margins))
+        gains = self.plan.gains._replace(aims=self.bank.stacked([m.aim for m in self.margins]))
         return jax.tree.map(np.float32, gains)._replace(seed=np.uint32(gains.seed))
 
     def resized(self, horizon: int, length: int) -> "Learner":
@@ -84,7 +84,7 @@ class Learner:
             Moments(zeros, zeros + 1),
             Moments(*np.zeros((2, agents, 1), np.float32)),
             np.float32(0),
-            tuple(penalty.start() for penalty in self.penalties),
+            self.bank.start(),
             new_sharing(layout.agents, settings.fixed_sharing),
             self.method.start(rng, actors, blank_episodes(layout, self.signals)),
         )
@@ -137,13 +137,12 @@ class Learner:
         self, state: State, episodes: Episodes, gains: Gains, schedule: Schedule
     ) -> tuple[State, Tally]:
         """Bring every scale and multiplier up to date."""
-        outcomes = episodes.outcomes
-        samples = [take_samples(c.limit, outcomes.signals) for c in self.constraints]
+        outcomes, bank = episodes.outcomes, self.bank
         inputs = [*(team.observations for team in episodes.teams), episodes.critic_view]
         present = [*self.layout.by_team(outcomes.acting[:, :, None], 1), outcomes.running[:, None]]
         readings, returns, length, (*scalings, view) = pooled(
             (
-                list(map(Penalty.read, self.penalties, state.penalties, samples)),
+                bank.apply(Penalty.read, state.penalties, bank.samples(outcomes.signals)),
                 Moments.of(outcomes.rewards.sum(0), 1.0, (1,)),
                 outcomes.running.sum(0).mean(),
                 list(map(_input_moments, inputs, present)),
@@ -160,11 +159,9 @@ class Learner:
         # Rewards that never vary give no scale, and then any will do.
         variance = (usual.variance + (1e-4 * usual.mean) ** 2).mean()
         spread = jnp.sqrt(jnp.where(variance > 0, variance, 1))
+        given = {"return_spread": spread, "length": length, "gains": gains, "schedule": schedule}
         penalties = tuple(
-            penalty.update(own, reading, aim, spread, length, gains, schedule)
-            for penalty, own, reading, aim in zip(
-                self.penalties, state.penalties, readings, gains.aims, strict=True
-            )
+            bank.apply(Penalty.update, state.penalties, readings, gains.aims, **given)
         )
         sharing = state.sharing
         if self.plan.settings.sharing == "even":
@@ -172,11 +169,11 @@ class Learner:
         tally = Tally(
             returns.mean.astype(jnp.float32),
             sharing.weights.astype(jnp.float32),
-            rows([reading.sums.cost for reading in readings]),
-            rows([reading.sums.weight for reading in readings]),
-            rows([own.recent.episode_spread for own in penalties]),
-            rows([own.target for own in penalties]),
-            rows([own.dual.multipliers for own in penalties]),
+            bank.rows(reading.sums.cost for reading in readings),
+            bank.rows(reading.sums.weight for reading in readings),
+            bank.rows(own.recent.episode_spread for own in penalties),
+            bank.rows(own.target for own in penalties),
+            bank.rows(own.dual.multipliers for own in penalties),
         )
         return state._replace(
             batches=state.batches + 1,

@@ -155,8 +155,8 @@ def _with_window(course: Course) -> Course:
 def _diseased_part(learner: Learner, state: State) -> str:
     """The first in the order of the data's flow, which is nearest to the cause."""
     parts: list[tuple[str, Any]] = [("the variance of the rewards", state.returns)]
-    for constraint, penalty in zip(learner.constraints, state.penalties, strict=True):
-        parts.append((f"the penalty of '{constraint.name}'", penalty))
+    for name, penalty in learner.bank.unstacked(jax.device_get(state.penalties)).items():
+        parts.append((f"the penalty of '{name}'", penalty))
     pathwise = learner.plan.settings.algorithm == "pathwise"
     memory = state.method._replace(optimiser=None)
     parts.append(("the simulator's gradient" if pathwise else "a weight of the critic", memory))

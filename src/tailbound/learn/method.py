@@ -11,15 +11,15 @@ import numpy as np
 
 from tailbound.arrays import Array
 from tailbound.envs.layout import Layout
+from tailbound.learn.bank import Bank
 from tailbound.learn.critics import Baseline, Critic, Situation
 from tailbound.learn.episodes import Episodes, Outcomes
 from tailbound.learn.gradients import Layers
-from tailbound.learn.penalties import Penalty, rows
+from tailbound.learn.penalties import Penalty
 from tailbound.learn.schedule import Schedule
 from tailbound.learn.settings import Gains, Plan
 from tailbound.learn.state import State
 from tailbound.policy.network import Network, standardise
-from tailbound.risk.samples import take_samples
 
 Play: TypeAlias = Callable[..., Episodes]  # plays this device's part of the batch
 
@@ -28,7 +28,7 @@ Play: TypeAlias = Callable[..., Episodes]  # plays this device's part of the bat
 class Method(ABC):
     layout: Layout
     plan: Plan
-    penalties: Sequence[Penalty]
+    bank: Bank
 
     @abstractmethod
     def start(self, rng: np.random.Generator, actors: Sequence[Network], example: Episodes) -> Any:
@@ -49,37 +49,43 @@ class Method(ABC):
         return Critic(self.plan.settings.critic)
 
     def new_critic(self, rng: np.random.Generator, actions: int = 0) -> tuple[Layers, Baseline]:
-        layout, history = self.layout, sum(penalty.history_size for penalty in self.penalties)
-        penalties = sum(len(penalty.constraint.components) for penalty in self.penalties)
+        layout, history = self.layout, sum(penalty.history_size for penalty in self.bank.each)
+        penalties = sum(len(penalty.constraint.components) for penalty in self.bank.each)
         inputs, hidden = layout.critic_size + history + actions, self.plan.settings.hidden
         return self.critic.start(rng, hidden, layout.horizon, inputs, len(layout.agents), penalties)
 
     def streams(self, state: State, outcomes: Outcomes, smooth: bool = False) -> Array:
         """Each agent's reward, then each penalty as it is today, as `[time, stream, episode]`."""
-        streams = [outcomes.rewards]
-        for penalty, own in zip(self.penalties, state.penalties, strict=True):
-            samples = take_samples(penalty.constraint.limit, outcomes.signals)
-            streams.append(penalty.stream(own, samples, outcomes.running, state.length, smooth))
-        return jnp.concatenate(streams, 1, jnp.float32)
+        bank = self.bank
+        given = {"running": outcomes.running, "length": state.length, "smooth": smooth}
+        parts = bank.apply(Penalty.stream, state.penalties, bank.samples(outcomes.signals), **given)
+        return jnp.concatenate(
+            [outcomes.rewards, *[bank.rows(parts)] * bool(parts)], 1, jnp.float32
+        )
 
     def situation(self, state: State, episodes: Episodes) -> Situation:
-        outcomes, history = episodes.outcomes, []
-        for penalty, own in zip(self.penalties, state.penalties, strict=True):
-            samples = take_samples(penalty.constraint.limit, outcomes.signals)
-            history += penalty.history(own, samples)
+        outcomes, bank = episodes.outcomes, self.bank
+        steps, _, count = outcomes.rewards.shape
+        history = [
+            jnp.moveaxis(part, 0, 1).reshape(steps, -1, count)
+            for parts in bank.apply(
+                Penalty.history, state.penalties, bank.samples(outcomes.signals)
+            )
+            for part in parts
+        ]
         seen = Situation(
             standardise(state.view, episodes.critic_view),
             history,
             self.streams(state, outcomes),
             outcomes.running,
-            rows([own.dual.multipliers for own in state.penalties]),
-            rows([own.unit for own in state.penalties]),
+            bank.rows(own.dual.multipliers for own in state.penalties),
+            bank.rows(own.unit for own in state.penalties),
             state.sharing.weights,
         )
         if (ending := episodes.ending) is None:
             return seen
         going_on = [ending.outcomes.acting]
-        for penalty in self.penalties:
+        for penalty in self.bank.each:
             limit = penalty.constraint.limit
             lasting = ending.outcomes.running & (limit.per_step and limit.discount == 1)
             going_on += [lasting] * len(penalty.constraint.components)

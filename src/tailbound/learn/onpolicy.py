@@ -27,10 +27,12 @@ from tailbound.learn.method import Method
 from tailbound.learn.parts import pooled
 from tailbound.learn.schedule import Schedule
 from tailbound.learn.settings import Gains
+from tailbound.learn.slopes import straying
 from tailbound.learn.state import State
 from tailbound.policy.network import Network
 from tailbound.policy.spaces import Box, Space
 
+_NARROWEST = 0.25  # a spread, beside the widest
 _LAST_WIDEST = 0.12  # a spread, in half-widths of the box
 _MOST_KEPT = 20_000_000  # activations from the rollout
 _INFORMATIVE = 60  # decisions over their kurtosis, that one pass at the full rate needs
@@ -96,7 +98,7 @@ class OnPolicy(Method):
         fourth, decisions = pooled(((advantages**4).sum(), 1.0 * acting.sum()))
         kurtosis = blend(kurtosis, fourth / decisions, schedule.recent)
         informative = decisions * self.plan.devices / jnp.maximum(kurtosis, 1)
-        caution = jnp.minimum(informative / (_INFORMATIVE * self.plan.epochs), 1) ** 0.5
+        caution: Array = jnp.minimum(informative / (_INFORMATIVE * self.plan.epochs), 1) ** 0.5
         gains = gains._replace(learning_rate=caution * gains.learning_rate)
         (*layers, critic), memory = self._descend(
             (*layers, critic), memory, lessons, critic_lesson, gains, schedule
@@ -164,9 +166,9 @@ def _actor_loss(
     log_probability, entropy = space.assess(outputs, mask, drawn)
     bonus = gains.entropy * schedule.entropy * entropy
     if isinstance(space, Box):
-        # Noisy advantages narrow the spread too slowly, and a wide one wastes room under a limit.
-        widest = jnp.log(_LAST_WIDEST + gains.noise * schedule.left**2)
-        bonus -= gains.narrowing * (jnp.maximum(space.normal(outputs)[1] - widest, 0) ** 2).sum(1)
+        # A spread that collapses stops exploring, and one that stays wide wastes room under a limit.
+        falling = gains.noise * schedule.left**2
+        bonus -= straying(space, outputs, _NARROWEST * falling + 0.01, falling + _LAST_WIDEST)
     advantages = lesson.advantages[:, 0]
     if hidden:
         gain = log_probability * advantages

@@ -13,7 +13,6 @@ from tailbound.learn.episodes import Episodes
 from tailbound.learn.gradients import Layers, cut, gradient, pick
 from tailbound.learn.method import Method, Play
 from tailbound.learn.parts import own_key, pooled
-from tailbound.learn.penalties import rows
 from tailbound.learn.schedule import Schedule
 from tailbound.learn.settings import Gains
 from tailbound.learn.slopes import SlopeLesson, slope_loss
@@ -81,7 +80,7 @@ class Pathwise(Method):
     def _slopes(self, state: State, episodes: Episodes, back: Any, gains: Gains) -> list[Array]:
         """The slope of each agent's own `r - λ·p` in its own actions."""
         outcomes, agents = episodes.outcomes, len(self.layout.agents)
-        multipliers = rows([own.dual.multipliers for own in state.penalties])
+        multipliers = self.bank.rows(own.dual.multipliers for own in state.penalties)
 
         def relief(values: dict[str, Array]) -> Array:
             signals = {n: s._replace(values=values[n]) for n, s in outcomes.signals.items()}

@@ -1,6 +1,5 @@
 """One limit in training: follow its risk, move its multipliers, and lay out its penalty."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -148,11 +147,6 @@ class Penalty:
         so_far = samples.known * standardise(state.values, samples.values)
         over_the_line = self.constraint.past_the_line(samples, state.kind, state.progress)
         return [_before(part) for part in (*so_far, 1.0 * over_the_line)]
-
-
-def rows(parts: Sequence[Array]) -> Array:
-    """One `[row, 1]` from each limit's `[component, 1]`."""
-    return jnp.concatenate([jnp.zeros((0, 1)), *parts], 0, jnp.float32)
 
 
 def _before(series: Array) -> Array:

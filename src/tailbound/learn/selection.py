@@ -21,8 +21,7 @@ def choose(loop: Loop, evaluator: Evaluator) -> tuple[Window, int]:
     All candidates play the same episodes, which makes them easier to tell apart.
     """
     learner, state = loop.learner, loop.course.state
-    allowances = np.concatenate([[], *(np.ravel(own.allowance) for own in state.penalties)])
-    judge = _Judge(learner, np.ravel(state.learning), allowances)
+    judge = _Judge(learner, np.ravel(state.learning), learner.bank.allowances(state.penalties))
     which = learner.plan.settings.seed, Purpose.SELECT, loop.selection_episodes
     measured, steps = [], 0
     for window in judge.shortlist(loop.course.windows):
@@ -74,11 +73,11 @@ class _Judge(NamedTuple):
 
 def _remeasured(learner: Learner, window: Window, measurement: Measurement) -> Window:
     """Pool the selection episodes with those that the window's policies played in training."""
-    risks, spreads = measurement.risks(learner.constraints)
+    risks, fresh = measurement.risks(learner.constraints)
     episodes = window.episodes + measurement.episodes
     share, unreported = measurement.episodes / episodes, np.isnan(risks)
-    spreads = np.where(unreported, window.spreads, blend(window.spreads, spreads, share))
-    leeway = _DISAGREEMENT * spreads / measurement.episodes**0.5
+    spreads = np.where(unreported, window.spreads, blend(window.spreads, fresh, share))
+    leeway: Array = _DISAGREEMENT * spreads / measurement.episodes**0.5
     pooled = blend(window.risks, risks, share).clip(risks - leeway, risks + leeway)
     return window._replace(
         episodes=episodes,

@@ -104,8 +104,7 @@ class Gains(NamedTuple):
     proportional: float = 1.6
     critic_rate: float = 4e-3
     clip: float = 0.2
-    narrowing: float = 0.1
-    aims: tuple[Any, ...] = ()  # one for each limit
+    aims: tuple[Any, ...] = ()  # one for each form of limit
 
 
 class Plan(NamedTuple):
@@ -142,12 +141,14 @@ def make_plan(settings: TrainSettings, layout: Layout, most_devices: int, steps:
         "entropy": entropy,
     }
     reach = 1.25 * math.sqrt(length)
+    # One critic learns many agents' values less well, so their advantages lean on it less.
+    looking_ahead = min(max(len(layout.agents) - _LARGEST_SEPARATE_TEAM, 1) / 8, 1)
     gains = Gains(
         settings.seed,
         rate,
         entropy,
         recipe.noise,
-        reach=max(reach, length / 8),
+        reach=max(reach, length * looking_ahead),
         critic_reach=max(reach, length / 3),
         integral=min(0.3, 1.6 / math.sqrt(batches)),
         dual_step=settings.dual_step or 0.0,

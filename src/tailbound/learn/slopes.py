@@ -1,6 +1,5 @@
 """Improve a policy along the slope of its objective in its actions, for MADDPG and pathwise."""
 
-import math
 from typing import NamedTuple
 
 import jax
@@ -14,7 +13,7 @@ from tailbound.learn.settings import Gains
 from tailbound.policy.spaces import Box, Space
 
 _LAST_SPREAD = 0.015  # in half-widths of the box
-_INWARD = 0.1  # the pull on a mean that has left the box, where no slope can reach it
+_PULL = 0.1  # beside advantages and slopes, which have a size near one
 
 
 class SlopeLesson(NamedTuple):
@@ -40,10 +39,16 @@ def exploration(
     if not isinstance(space, Box):
         _, entropy = space.assess(outputs, mask, outputs[:, : space.draws])
         return gains.entropy * schedule.entropy * entropy
+    wanted = _LAST_SPREAD + (gains.noise - _LAST_SPREAD) * schedule.left
+    return -straying(space, outputs, wanted, wanted)
+
+
+def straying(space: Box, outputs: Array, narrowest: Array, widest: Array) -> Array:
+    """A cost for a spread outside its band, and for a mean so far out that all draws act alike."""
     mean, log_spread = space.normal(outputs)
-    wanted = jnp.log(_LAST_SPREAD + (gains.noise - _LAST_SPREAD) * schedule.left)
-    outside = jnp.maximum(abs(mean) - 1, 0)
-    return -((log_spread - wanted) ** 2 / math.e**2 + _INWARD * outside**2).sum(1)
+    off = log_spread - log_spread.clip(jnp.log(narrowest), jnp.log(widest))
+    outside = jnp.maximum(abs(mean) - 1 - jax.lax.stop_gradient(jnp.exp(log_spread)), 0)
+    return _PULL * (off**2 + outside**2).sum(1)
 
 
 def slope_loss(

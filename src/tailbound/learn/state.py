@@ -18,7 +18,7 @@ class State(NamedTuple):
     view: Moments  # of what the critic sees
     returns: Moments  # within a batch, averaged over the whole run
     length: Array  # of a recent episode
-    penalties: tuple[PenaltyState, ...]
+    penalties: tuple[PenaltyState, ...]  # one for each form of limit
     sharing: Sharing
     method: Any  # the algorithm's own memory
 
