@@ -69,7 +69,7 @@ def their_mappo():
     # TorchRL looks for the particle tasks in PettingZoo, where they no longer are.
     task = PettingZooTask.SIMPLE_SPREAD.get_from_yaml()
     task.config["max_cycles"] = 25
-    task.get_env_fun = lambda **_: (
+    type(task).get_env_fun = lambda self, **_: (
         lambda: PettingZooWrapper(
             simple_spread_v4.parallel_env(), return_state=True, categorical_actions=True
         )

@@ -210,9 +210,9 @@ def test_a_cut_is_not_an_end(tmp_path, continuing, best):
 
 
 @pytest.mark.parametrize(
-    ("task", "algorithm"), [(Line, "maddpg"), (Jobs, "coma"), (Racer, "maddpg")]
+    ("task", "algorithm"), [(Line, "maddpg"), (Jobs, "coma"), (Racer, "mappo")]
 )
-def test_the_other_learners_run_on_python(tmp_path, task, algorithm):
+def test_each_learner_runs_on_python(tmp_path, task, algorithm):
     report = train(tmp_path, task, task.limits, 50_000, 1000, **{"train.algorithm": algorithm})
     assert report.verdict != "not met"
     assert sum(report.returns.values()) > 0.55 * task.optimum

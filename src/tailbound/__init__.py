@@ -47,6 +47,8 @@ __all__ = [name for names in _HOMES.values() for name in names]
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("envs", "games"):
+        return import_module(f"tailbound.{name}")
     for home, names in _HOMES.items():
         if name in names:
             return getattr(import_module(f"tailbound.{home}"), name)

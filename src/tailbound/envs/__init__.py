@@ -1,6 +1,16 @@
 """The interface for simulators written in JAX, and the built-in tasks."""
 
+from importlib import import_module
+from typing import Any
+
 from tailbound.envs.base import Environment, Rule, Step, Team
 from tailbound.policy.spaces import Box, Discrete, MultiDiscrete
 
 __all__ = ["Box", "Discrete", "Environment", "MultiDiscrete", "Rule", "Step", "Team"]
+
+
+def __getattr__(name: str) -> Any:
+    """The built-in tasks load on first use, since they import JAX."""
+    if name in ("feeder", "particles"):
+        return import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module '{__name__}' has no attribute '{name}'")

@@ -124,9 +124,7 @@ class _Trainer(Trainer):
 
     def advance(self, state: State, pace: Array, steps: int, during: str) -> tuple[State, Stretch]:
         layout, length = self.learner.layout, round(float(state.length))
-        # MADDPG's replay has room for batches of one size.
-        fixed = self.learner.plan.settings.algorithm == "maddpg"
-        if length and not fixed and not 1 / _DRIFT < length / layout.length < _DRIFT:
+        if length and self.learner.resizable and not 1 / _DRIFT < length / layout.length < _DRIFT:
             self._resize(layout.horizon, length)
         plan = self.learner.plan
         record = self.simulator.collect(state, plan.settings.seed, plan.batch, during)

@@ -58,6 +58,11 @@ class Learner:
         gains = self.plan.gains._replace(aims=self.bank.stacked([m.aim for m in self.margins]))
         return jax.tree.map(np.float32, gains)._replace(seed=np.uint32(gains.seed))
 
+    @property
+    def resizable(self) -> bool:
+        """Whether batches may change their size. MADDPG's replay has room for one."""
+        return self.plan.settings.algorithm != "maddpg"
+
     def resized(self, horizon: int, length: int) -> "Learner":
         """For episodes of another length, which Python simulators only reveal as they go."""
         layout = self.layout._replace(horizon=horizon, length=length)

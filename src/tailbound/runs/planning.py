@@ -47,7 +47,7 @@ def plan_run(spec: Spec, task: Task, judged: Task) -> tuple[Spec, Learner]:
     _require_memory(learner)
 
     settings = plan.settings
-    if task.simulator.speeds and layout.length != layout.longest:
+    if task.simulator.speeds and layout.length != layout.longest and learner.resizable:
         # These follow the length of the episodes, which may change as the agents learn.
         unsettled = ("batch_episodes", "epochs")
         settings = settings.model_copy(update={key: getattr(spec.train, key) for key in unsettled})

@@ -19,6 +19,7 @@ import tailbound
 from tailbound.errors import RunError
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+_SHARED_GPU = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 _HOME = os.path.dirname(tailbound.__path__[0])  # noqa: PTH120
 _PROGRAM = (
     f"import sys; sys.path.insert(0, {_HOME!r}); import tailbound.simulators.worker as w; w.main()"
@@ -37,7 +38,7 @@ class Worker:
             [sys.executable, "-P", "-c", _PROGRAM],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env={**_ONE_THREAD, **os.environ},
+            env={**_ONE_THREAD, **_SHARED_GPU, **os.environ},
             cwd=folder,
             start_new_session=True,  # Ctrl-C is for the parent, which saves and then stops us.
         )
