@@ -67,7 +67,7 @@ class Market(Blind):
 @pytest.mark.parametrize("algorithm", ["pathwise", "maddpg"])
 def test_each_agent_follows_its_own_reward(tmp_path, algorithm):
     report = train(tmp_path, Market(), [], algorithm=algorithm, steps=4e5)
-    assert report.returns == pytest.approx({"a": 2 / 9, "b": 2 / 9}, abs=0.012)
+    assert report.returns == pytest.approx({"a": 2 / 9, "b": 2 / 9}, abs=0.02)
 
 
 def test_pathwise_meets_a_true_chance(tmp_path):

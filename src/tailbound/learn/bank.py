@@ -48,7 +48,7 @@ class Bank:
     def stacked(self, trees: Sequence[Any]) -> tuple[Any, ...]:
         """From a tree for each limit."""
         return tuple(
-            jax.tree.map(lambda *parts: np.float32(parts), *(trees[i] for i in group))
+            jax.tree.map(lambda *parts: np.array(parts, np.float32), *(trees[i] for i in group))
             for group in self._groups
         )
 

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from tailbound.arrays import Array
-from tailbound.policy.network import Layer, forward, relu
+from tailbound.policy.network import LEAK, Layer, forward, relu
 
 _CHUNK_SAMPLES = 2560  # in one backward pass: few enough to stay in a CPU's cache
 _GPU_CHUNK_SAMPLES = 1_000_000
@@ -52,7 +52,7 @@ def _known_relu(sums: Array, result: Array) -> Array:
 @_known_relu.defjvp
 def _known_relu_slope(given: Any, changes: Any) -> tuple[Array, Array]:
     # Compiled for a CPU, this product runs three times as fast as a `where`.
-    return given[1], changes[0] * jnp.sign(given[1])
+    return given[1], changes[0] * ((1 + LEAK) / 2 + (1 - LEAK) / 2 * jnp.sign(given[1]))
 
 
 def flat(array: Array) -> Array:

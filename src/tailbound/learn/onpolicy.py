@@ -27,7 +27,7 @@ from tailbound.learn.method import Method
 from tailbound.learn.parts import pooled
 from tailbound.learn.schedule import Schedule
 from tailbound.learn.settings import Gains
-from tailbound.learn.slopes import straying
+from tailbound.learn.slopes import forgetting, straying
 from tailbound.learn.state import State
 from tailbound.policy.network import Network
 from tailbound.policy.spaces import Box, Space
@@ -136,7 +136,9 @@ class OnPolicy(Method):
         def one_pass(index: Array, carry: Any) -> Any:
             weights, memory = carry
             gradients = [
-                gradient(_actor_loss, layers, pick(lesson, index), space, gains, schedule)
+                gradient(
+                    _actor_loss, layers, pick(lesson, index), space, gains, schedule, self._coma
+                )
                 for space, layers, lesson in zip(spaces, weights, lessons, strict=False)
             ]
             gradients.append(gradient(critic_loss, weights[-1], pick(critic_lesson, index)))
@@ -159,16 +161,18 @@ def _with_probabilities(space: Space, layers: Layers, decisions: Decisions) -> D
 
 
 def _actor_loss(
-    layers: Layers, lesson: ActorLesson, space: Space, gains: Gains, schedule: Schedule
+    layers: Layers, lesson: ActorLesson, space: Space, gains: Gains, schedule: Schedule, coma: bool
 ) -> Array:
     seen, mask, drawn, before, hidden = lesson.decisions
     outputs, clip = outputs_of(layers, seen, hidden), gains.clip
     log_probability, entropy = space.assess(outputs, mask, drawn)
     bonus = gains.entropy * schedule.entropy * entropy
     if isinstance(space, Box):
-        # A spread that collapses stops exploring, and one that stays wide wastes room under a limit.
+        # A collapsed spread stops exploring, and a wide one wastes room under a limit.
         falling = gains.noise * schedule.left**2
         bonus -= straying(space, outputs, _NARROWEST * falling + 0.01, falling + _LAST_WIDEST)
+    elif coma:
+        bonus -= forgetting(space, outputs, mask, schedule)
     advantages = lesson.advantages[:, 0]
     if hidden:
         gain = log_probability * advantages

@@ -44,8 +44,9 @@ class _Judge(NamedTuple):
         """
         late = len(windows) * 3 // 4
         safest = late + int(self.shortfalls(windows[late:]).max(1, initial=-np.inf).argmin())
-        # Before its weights have settled, a run that shares the price evenly does not yet do so.
-        first = len(windows) * 9 // 10 if self.learner.plan.settings.sharing == "even" else 0
+        # Where training wants more than a high return, an early policy must not win by its return.
+        wants_more = self.learner.plan.settings.sharing == "even" or self.learner.layout.continues
+        first = len(windows) * 9 // 10 * wants_more
         best = [first + index for index in self.ranking(windows[first:])]
         others = [windows[index] for index in dict.fromkeys([safest, *best])]
         return [merge(windows[len(windows) * 9 // 10 :]), *others][:CANDIDATES]
@@ -76,7 +77,7 @@ def _remeasured(learner: Learner, window: Window, measurement: Measurement) -> W
     risks, fresh = measurement.risks(learner.constraints)
     episodes = window.episodes + measurement.episodes
     share, unreported = measurement.episodes / episodes, np.isnan(risks)
-    spreads = np.where(unreported, window.spreads, blend(window.spreads, fresh, share))
+    spreads: Array = np.where(unreported, window.spreads, blend(window.spreads, fresh, share))
     leeway: Array = _DISAGREEMENT * spreads / measurement.episodes**0.5
     pooled = blend(window.risks, risks, share).clip(risks - leeway, risks + leeway)
     return window._replace(

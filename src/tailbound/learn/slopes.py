@@ -10,9 +10,10 @@ from tailbound.learn.episodes import Decisions
 from tailbound.learn.gradients import Layers, outputs_of
 from tailbound.learn.schedule import Schedule
 from tailbound.learn.settings import Gains
-from tailbound.policy.spaces import Box, Space
+from tailbound.policy.spaces import Box, MultiDiscrete, Space
 
 _LAST_SPREAD = 0.015  # in half-widths of the box
+_WIDEST_GAP = 3.0  # between logits, at first
 _PULL = 0.1  # beside advantages and slopes, which have a size near one
 
 
@@ -38,9 +39,20 @@ def exploration(
     """A bonus, as `[agent, sample]`. A slope would end all noise at once, so it is scheduled."""
     if not isinstance(space, Box):
         _, entropy = space.assess(outputs, mask, outputs[:, : space.draws])
-        return gains.entropy * schedule.entropy * entropy
+        return gains.entropy * schedule.entropy * entropy - forgetting(
+            space, outputs, mask, schedule
+        )
     wanted = _LAST_SPREAD + (gains.noise - _LAST_SPREAD) * schedule.left
     return -straying(space, outputs, wanted, wanted)
+
+
+def forgetting(
+    space: MultiDiscrete, outputs: Array, mask: Array | None, schedule: Schedule
+) -> Array:
+    """A cost for an action so unlikely that a critic of actions no longer learns its worth."""
+    gaps = -jnp.concatenate(list(space.logits(outputs, mask)), 1)
+    beyond = jnp.maximum(gaps - _WIDEST_GAP / (schedule.left**2 + 0.2), 0)
+    return _PULL * (jnp.where(True if mask is None else mask, beyond, 0) ** 2).sum(1)
 
 
 def straying(space: Box, outputs: Array, narrowest: Array, widest: Array) -> Array:

@@ -9,6 +9,7 @@ import numpy as np
 
 from tailbound.arrays import Array, Moments, namespace
 
+LEAK = 0.1
 _FURTHEST_INPUT = 10  # in standard deviations
 
 
@@ -46,7 +47,8 @@ def standardise(moments: Moments, inputs: Array) -> Array:
 
 
 def relu(depth: int, values: Array) -> Array:
-    return namespace(values).where(values > 0, values, 0)
+    """It leaks, since a unit that has died in an early overshoot would never come back."""
+    return namespace(values).maximum(values, LEAK * values)
 
 
 def forward(

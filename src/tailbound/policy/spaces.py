@@ -59,7 +59,7 @@ class MultiDiscrete:
 
     def chances(self, outputs: Array, mask: Array | None) -> Array:
         xp = namespace(outputs)
-        odds = map(xp.exp, self._logits(outputs, mask))
+        odds = map(xp.exp, self.logits(outputs, mask))
         return xp.concatenate([own / own.sum(1, keepdims=True) for own in odds], 1)
 
     def features(self, drawn: Array) -> Array:
@@ -67,7 +67,7 @@ class MultiDiscrete:
         flags = [drawn[:, i : i + 1] == np.arange(n)[:, None] for i, n in enumerate(self.counts)]
         return namespace(drawn).concatenate(flags, 1).astype(np.float32)
 
-    def _logits(self, outputs: Array, mask: Array | None) -> Iterator[Array]:
+    def logits(self, outputs: Array, mask: Array | None) -> Iterator[Array]:
         if mask is not None:
             outputs = namespace(outputs).where(mask, outputs, _FORBIDDEN)
         for start, stop in pairwise([0, *accumulate(self.counts)]):
@@ -77,7 +77,7 @@ class MultiDiscrete:
     def sample(self, outputs: Array, mask: Array | None, noise: Array) -> Array:
         xp = namespace(outputs)
         choices = []
-        for entry, logits in enumerate(self._logits(outputs, mask)):
+        for entry, logits in enumerate(self.logits(outputs, mask)):
             odds = xp.exp(logits)
             reach = odds.cumsum(1)
             passed = (reach - odds <= noise[:, entry : entry + 1] * reach[:, -1:]) & (odds > 0)
@@ -89,7 +89,7 @@ class MultiDiscrete:
         """The log-probability of what was drawn and the entropy, each `[agent, sample]`."""
         xp = namespace(outputs)
         log_probability = entropy = 0
-        for entry, logits in enumerate(self._logits(outputs, mask)):
+        for entry, logits in enumerate(self.logits(outputs, mask)):
             odds = xp.exp(logits)
             total = odds.sum(1)
             chosen = xp.arange(logits.shape[1])[:, None] == drawn[:, entry : entry + 1]
