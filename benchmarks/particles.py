@@ -11,6 +11,7 @@ from common import scratch_run
 
 import tailbound
 from tailbound.envs.particles import Particles
+from tailbound.runs.spec import parse_override
 
 ON_SUM = {"signal": "position_sum", "discount": 0.99}
 CHANCE = ON_SUM | {"kind": "chance", "above": 0.1, "at_most": 0.1}
@@ -91,7 +92,7 @@ def main():
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
     parser.add_argument("--units", action="store_true", help="repeat each row in other units")
-    parser.add_argument("--set", nargs=2, action="append", default=[], metavar=("KEY", "VALUE"))
+    parser.add_argument("--set", type=parse_override, action="append", default=[])
     options = parser.parse_args()
     print("| Row | Verdicts | Median score | Worst score | Estimates of the first limit |")
     for name in options.rows:

@@ -35,7 +35,7 @@ def test_the_optimum_and_its_multipliers_are_found(tmp_path, task):
         {"algorithm": "maa2c", "weights": "shared"},
         {"critic": "augmented", "dual": "plain"},
         {"critic": "generic"},
-        {"algorithm": "coma", "critic": "generic"},
+        {"algorithm": "coma"},
         {"algorithm": "maddpg", "critic": "augmented"},
     ],
 )
