@@ -1,5 +1,6 @@
 """The `tailbound` command. Heavy imports wait until a command needs them."""
 
+import io
 import signal
 import sys
 from pathlib import Path
@@ -211,6 +212,8 @@ def _conclude(report: "Report") -> int:
 
 def main(arguments: list[str] | None = None) -> int:
     """The exit status: 0 all met, 3 not met or undecided, 2 bad input, 1 any other failure."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A name must not cost the verdict.
     try:
         return app(arguments, exit_on_error=False, print_error=False)
     except (InputError, CycloptsError) as error:

@@ -1,11 +1,11 @@
 """A run's curves as a picture."""
 
-import io
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
+from tailbound import pictures
 from tailbound.games.model import budget_names
 from tailbound.games.results import Curves
 
@@ -38,6 +38,4 @@ def tidy(axes: Any) -> None:
 
 
 def picture(figure: Figure, kind: str) -> bytes:
-    content = io.BytesIO()
-    figure.savefig(content, format=kind, dpi=130)
-    return content.getvalue()
+    return pictures.picture(figure, kind, dpi=130)

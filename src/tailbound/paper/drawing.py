@@ -7,10 +7,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
-from scipy import special
 
 from tailbound.arrays import Array
 from tailbound.errors import InputError
+from tailbound.risk.bounds import half_width
 
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
@@ -40,9 +40,7 @@ def generators(seeds: int) -> list[np.random.Generator]:
 
 def over_seeds(runs: ArrayLike) -> Estimate:
     """Student's interval on the mean of `runs`, which is `[seed, ...]`."""
-    values = np.asarray(runs, dtype=float)
-    seeds, mean = len(values), values.mean(0)
-    reach = special.stdtrit(seeds - 1, 0.975) * values.std(0, ddof=1) / np.sqrt(seeds)
+    mean, reach = np.asarray(runs, dtype=float).mean(0), half_width(runs)
     return Estimate(mean, mean - reach, mean + reach)
 
 

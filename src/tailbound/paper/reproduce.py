@@ -1,6 +1,5 @@
 """Both sources' figures, as measured here."""
 
-import io
 import os
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from tailbound.paper.evaluation import figure_5
 from tailbound.paper.occupation import figure_2, figure_3
 from tailbound.paper.particles import figures_6_and_7
 from tailbound.paper.tails import figure_4
+from tailbound.pictures import picture
 from tailbound.runs import folder as run_folder
 from tailbound.runs.progress import Bar
 
@@ -26,9 +26,7 @@ def reproduce(
     claim_devices()
 
     def keep(number: int, result: Result) -> None:
-        content = io.BytesIO()
-        result.figure.savefig(content, format="png")
-        run_folder.write(folder / f"figure_{number}.png", content.getvalue())
+        run_folder.write(folder / f"figure_{number}.png", picture(result.figure, "png"))
         numbers[f"figure_{number}"] = result.numbers
 
     with run_folder.locked(folder), Bar(progress) as bar:

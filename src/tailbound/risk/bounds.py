@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy  # which loads `special` only when it is first used
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 Vector = NDArray[np.float64]
 
@@ -48,6 +48,14 @@ def binomial_upper(events: int, trials: int, error: float) -> float:
     if events == trials:
         return 1.0
     return float(scipy.special.betaincinv(events + 1, trials - events, 1 - error))
+
+
+def half_width(values: ArrayLike) -> Vector:
+    """Of Student's two-sided 95% interval for the mean over the first axis."""
+    count = len(np.asarray(values))
+    return (
+        scipy.special.stdtrit(count - 1, 0.975) * np.std(np.asarray(values), 0, ddof=1) / count**0.5
+    )
 
 
 def _betting(average: Average, high: float, error: float) -> float:

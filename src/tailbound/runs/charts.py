@@ -5,11 +5,10 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
 from tailbound.arrays import Array, ratio
 from tailbound.risk.constraints import Constraint
-from tailbound.risk.measures import value_at_risk
 from tailbound.risk.samples import Samples, Signal, sample_weights
 
 BLUE, ORANGE, RED, GREY = "#0072b2", "#e69f00", "#c0392b", "#666666"
@@ -18,12 +17,12 @@ _BINS = 60
 
 def axes(xlabel: str, ylabel: str, percent: bool = False) -> Any:
     """Margins are fixed, since working them out takes longer than the drawing."""
-    plot = Figure((4.4, 2.8)).add_axes((0.17, 0.17, 0.8, 0.73))
+    plot = Figure((4.4, 2.8)).add_axes((0.2, 0.17, 0.77, 0.73))
     plot.set_xlabel(xlabel, parse_math=False)
     plot.set_ylabel(ylabel, parse_math=False)
     plot.spines[["top", "right"]].set_visible(False)
     for axis in (plot.xaxis, plot.yaxis):
-        axis.set_major_locator(MaxNLocator(5))
+        axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
     if percent:
         plot.yaxis.set_major_formatter(PercentFormatter(1))
     return plot
@@ -46,12 +45,12 @@ def distribution(constraint: Constraint, samples: Samples, side: int) -> Figure:
     low, high = values.min(), values.max()
     spare = max(1e-3 * (high - low), 1e-6 * abs(high), 1e-12)
     shares, edges = np.histogram(values, _BINS, (low - spare, high + spare), weights=weights)
-    middles, shares = (edges[1:] + edges[:-1]) / 2, shares / shares.sum()
-    in_tail = middles >= value_at_risk(middles, constraint.tail_level, shares)
+    shares /= shares.sum()
+    in_tail = np.clip(shares.cumsum() - constraint.tail_level, 0, shares)
     plot = axes("value", "share of samples")
-    plot.stairs(shares * ~in_tail, sign * edges, fill=True, color=BLUE)
+    plot.stairs(shares, sign * edges, fill=True, color=BLUE)
     tail = f"worst {100 * (1 - constraint.tail_level):.3g}%"
-    plot.stairs(shares * in_tail, sign * edges, fill=True, color=ORANGE, label=tail)
+    plot.stairs(in_tail, sign * edges, fill=True, color=ORANGE, label=tail)
     plot.axvline(sign * line, color=RED, label="the line")
     plot.set_yscale("log")
     plot.set_ylim(max(shares[shares > 0].min() / 2, 1e-7), 1.5 * shares.max())
@@ -78,7 +77,7 @@ def curve(
     chance: bool = False,
 ) -> Figure:
     plot = axes("training steps", label, chance)
-    plot.xaxis.set_major_formatter(lambda n, _: f"{n / 1e6:g}M" if n >= 1e6 else f"{n / 1e3:g}k")
+    plot.xaxis.set_major_formatter(EngFormatter(sep=""))
     plot.plot(steps, values, color=BLUE)
     for (name, line), style in zip(lines.items(), ("-", "--"), strict=False):
         plot.plot(steps, np.broadcast_to(line, len(steps)), style, color=RED, lw=1, label=name)

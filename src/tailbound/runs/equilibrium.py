@@ -16,6 +16,7 @@ from tailbound.learn.measurement import measure
 from tailbound.learn.selection import choose
 from tailbound.learn.simulator import Purpose
 from tailbound.policy.stored import load_policy
+from tailbound.risk.bounds import half_width
 from tailbound.risk.verdicts import Verdict, error_for_each, overall
 from tailbound.runs import folder as run_folder
 from tailbound.runs.checking import judge_all
@@ -92,7 +93,7 @@ def equilibrium(
                     agent=agent,
                     own_return=before.returns[index],
                     gain=after.returns[index] - before.returns[index],
-                    gain_error=1.96 * changed.std() / after.episodes**0.5,
+                    gain_error=float(half_width(changed)),
                     verdict=overall(r.verdict for r in judge_all(task, after, error, 1)),
                 )
             )

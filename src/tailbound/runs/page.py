@@ -1,7 +1,6 @@
 """`report.html`: one file that opens offline."""
 
 import base64
-import io
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -13,6 +12,7 @@ from matplotlib.figure import Figure
 from tailbound.learn.loop import Window
 from tailbound.learn.measurement import Measurement, measure
 from tailbound.learn.simulator import Purpose
+from tailbound.pictures import picture
 from tailbound.risk.constraints import Constraint
 from tailbound.risk.samples import take_samples
 from tailbound.risk.verdicts import LimitResult, component
@@ -138,7 +138,7 @@ def _curves(constraint: Constraint, row: int, windows: Sequence[Window]) -> list
             "The risk in training",
             charts.curve(steps, limit.kind, risks, lines, limit.kind == "chance"),
         ),
-        ("The reward that one more unit would buy", charts.curve(steps, "multiplier", multipliers)),
+        ("The multiplier in training", charts.curve(steps, "multiplier", multipliers)),
     ]
 
 
@@ -157,6 +157,5 @@ def _agent_columns(
 
 def _image(figure: Figure) -> str:
     """As an image, a picture can run no script and disturb no other."""
-    content = io.BytesIO()
-    figure.savefig(content, format="svg", metadata={"Date": None, "Creator": None})
-    return "data:image/svg+xml;base64," + base64.b64encode(content.getvalue()).decode()
+    content = picture(figure, "svg", metadata={"Date": None, "Creator": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(content).decode()

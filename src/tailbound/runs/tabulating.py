@@ -1,15 +1,14 @@
 """A sweep's table and plots."""
 
-import io
-import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
 import numpy as np
-from scipy import special
 
+from tailbound.pictures import picture
+from tailbound.risk.bounds import half_width
 from tailbound.runs import folder as run_folder
 from tailbound.runs.report import Report
 from tailbound.runs.spreadsheet import as_csv
@@ -61,15 +60,8 @@ def _row(settings: Mapping[str, Any], results: Sequence[Report | Exception]) -> 
                 columns.setdefault(f"estimate: {limit.name}", []).append(limit.estimate)
     for name, values in columns.items():
         row[name] = float(np.mean(values)) if values else None
-        row[f"{name} ±"] = half_width(values)
+        row[f"{name} ±"] = float(half_width(values)) if len(values) > 1 else None
     return row
-
-
-def half_width(values: Sequence[float]) -> float | None:
-    """Of Student's 95% interval for the mean."""
-    if (count := len(values)) < 2:
-        return None
-    return float(special.stdtrit(count - 1, 0.975) * np.std(values, ddof=1) / math.sqrt(count))
 
 
 def _plot(path: Path, rows: Sequence[Mapping[str, Any]], key: str, keys: Sequence[str]) -> None:
@@ -90,6 +82,4 @@ def _plot(path: Path, rows: Sequence[Mapping[str, Any]], key: str, keys: Sequenc
     plot.set_title("95% intervals; a cross where some seed missed a limit", fontsize=9)
     if len(keys) > 1 and lines:
         plot.legend(fontsize=8, frameon=False)
-    content = io.BytesIO()
-    plot.figure.savefig(content, dpi=180, bbox_inches="tight")
-    run_folder.write(path, content.getvalue())
+    run_folder.write(path, picture(plot.figure, "png", dpi=180, bbox_inches="tight"))
