@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -43,8 +43,8 @@ class Collected(Simulator):
         self.company, self.signals, self.devices = company, signals, devices
         self.layout, self.speeds = company.layout, company.speeds
 
-    def evaluator(self, actors: Sequence[Network], episodes: int) -> Callable[[], Evaluator]:
-        return lambda: self._outcomes
+    def evaluator(self, actors: Sequence[Network], episodes: int) -> Evaluator:
+        return self._outcomes
 
     def controlled(self, controller: Function, episodes: int) -> Evaluator:
         return lambda actors, *which: self._outcomes(controller, *which)

@@ -60,10 +60,10 @@ class Compiled(Simulator):
             self._programs[key] = trace()
         return self._programs[key]
 
-    def evaluator(self, actors: Sequence[Network], episodes: int) -> Callable[[], Evaluator]:
+    def evaluator(self, actors: Sequence[Network], episodes: int) -> Evaluator:
         chunk, shapes = self._chunk(episodes), str(jax.tree.map(np.shape, actors))
         build = self._once((chunk, shapes), lambda: self._trace(chunk, tuple(actors)))
-        return lambda: _Evaluator(self, build(), chunk).outcomes
+        return _Evaluator(self, build(), chunk).outcomes
 
     def controlled(self, controller: Function, episodes: int) -> Evaluator:
         rule, chunk = controller.load(), self._chunk(episodes)
@@ -111,7 +111,7 @@ class Compiled(Simulator):
         build = self._once(
             _structure(learner), lambda: compile_on(devices, advance, PartitionSpec(), *example)
         )
-        return _Trainer(learner, build())
+        return _Trainer(learner, build)
 
     def _advance(
         self, learner: Learner, state: State, gains: Gains, pace: Array, steps: Array
@@ -139,12 +139,12 @@ def _structure(learner: Learner) -> str:
 
 
 class _Trainer(Trainer):
-    def __init__(self, learner: Learner, program: Any) -> None:
-        self.learner, self._program = learner, program
+    def __init__(self, learner: Learner, build: Callable[[], Any]) -> None:
+        self.learner, self._build = learner, build
 
     def advance(self, state: State, pace: Array, steps: int, during: str) -> tuple[State, Stretch]:
         most = max(1, _CALL_AGENT_STEPS // len(self.learner.layout.agents))
-        return self._program(state, self.learner.gains, pace, np.int32(min(steps, most)))
+        return self._build()(state, self.learner.gains, pace, np.int32(min(steps, most)))
 
 
 class _Evaluator(NamedTuple):

@@ -35,7 +35,7 @@ class HeldOut(NamedTuple):
             return simulator, None
         assert isinstance(judged, Compiled)
         ours, held, theirs = (s.env.scenarios or math.inf for s in (simulator, halves[1], judged))
-        evaluator = halves[1].evaluator(actors, _EPISODES)()
+        evaluator = halves[1].evaluator(actors, _EPISODES)
         return halves[0], cls(evaluator, held / ours, math.sqrt(1 / ours + 1 / theirs))
 
     def allow(self, learner: Learner, course: Course) -> Course:

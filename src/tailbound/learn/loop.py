@@ -62,9 +62,9 @@ class Course(NamedTuple):
 
 
 class Loop:
-    def __init__(self, trainer: Trainer, course: Course, seconds: float | None = None) -> None:
-        """With `seconds`, that is the budget for training and choosing, not the plan's steps."""
-        self.trainer, self.course, self._seconds = trainer, course, seconds
+    def __init__(self, trainer: Trainer, course: Course) -> None:
+        self.trainer, self.course = trainer, course
+        self.seconds: float | None = None  # a budget for training and choosing, in place of steps
         self._review: Callable[[Learner, Course], Course] | None = None
         self._rates: list[tuple[int, float]] = []
 
@@ -74,11 +74,11 @@ class Loop:
 
     @property
     def _budget(self) -> int:
-        if self._seconds is None or len(self._rates) < 2:
+        if self.seconds is None or len(self._rates) < 2:
             return self.learner.plan.steps
         # The first call may have compiled something, and says little of the speed.
         steps, seconds = np.sum(self._rates[1:], 0)
-        return self.course.steps + int((self._seconds - self.course.seconds) * steps / seconds)
+        return self.course.steps + int((self.seconds - self.course.seconds) * steps / seconds)
 
     @property
     def goal(self) -> int:
@@ -89,13 +89,14 @@ class Loop:
     @property
     def selection_episodes(self) -> int:
         steps, longest = self.course.steps, max(self.course.longest, 1)
-        spare = steps * SELECTION_SHARE if self._seconds else self.learner.plan.steps - steps
+        spare = steps * SELECTION_SHARE if self.seconds else self.learner.plan.steps - steps
         return max(1, int(min(spare / CANDIDATES / longest, self.learner.plan.selection_episodes)))
 
     def look(self) -> None:
         """Play the first batch, which learns nothing, to find faults before any training."""
         if not self.course.steps:
             self._advance(1, math.inf)
+            self.course = self.course._replace(seconds=0.0)  # which went on compiling
 
     def run(self, review: Callable[[Learner, Course], Course] | None = None) -> Iterator[None]:
         """Yield whenever the course has moved on. `review` may change it after each window."""
@@ -103,7 +104,7 @@ class Loop:
         while not self.course.ended:
             goal, steps = self.goal, self.course.steps
             end = min(math.ceil(goal * (steps * WINDOWS // goal + 1) / WINDOWS), goal)
-            timing = self._seconds is not None and len(self._rates) < 2
+            timing = self.seconds is not None and len(self._rates) < 2
             self._advance(1 if timing else max(end - steps, 1), end)
             yield
 

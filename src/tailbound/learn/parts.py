@@ -53,7 +53,7 @@ def everywhere(devices: Sequence[Any]) -> NamedSharding:
 def compile_on(
     devices: Sequence[Any], function: Callable[..., Any], out_specs: Any, *example: Any
 ) -> Callable[[], Any]:
-    """Trace here, and return a function that compiles. That part may run in another thread."""
+    """Trace here, and return a function that compiles. It does so only once."""
     sharding = everywhere(devices)
     sharded = jax.shard_map(
         function, mesh=sharding.mesh, in_specs=PartitionSpec(), out_specs=out_specs, check_vma=False

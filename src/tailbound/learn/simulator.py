@@ -1,7 +1,7 @@
 """What training and checking ask of a simulator, whether it is compiled or runs in workers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from enum import IntEnum
 from typing import Any, Protocol
 
@@ -46,8 +46,8 @@ class Simulator(ABC):
     speeds: tuple[float, float] | None = None  # steps a second in training and check, if slow
 
     @abstractmethod
-    def evaluator(self, actors: Sequence[Network], episodes: int) -> Callable[[], Evaluator]:
-        """For about `episodes` at a time. The function returned may run in another thread."""
+    def evaluator(self, actors: Sequence[Network], episodes: int) -> Evaluator:
+        """For about `episodes` at a time."""
 
     @abstractmethod
     def controlled(self, controller: Function, episodes: int) -> Evaluator:

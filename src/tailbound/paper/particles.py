@@ -60,7 +60,7 @@ class _Study(NamedTuple):
         loop = Loop(task.simulator.trainer(learner, state), Course.start(learner, state))
         for _ in loop.run():
             pass
-        evaluator, points = task.simulator.evaluator(state.actors, episodes)(), []
+        evaluator, points = task.simulator.evaluator(state.actors, episodes), []
         windows = loop.course.windows
         for index in np.linspace(0, len(windows) - 1, _POINTS).round().astype(int):
             which = spec.train.seed, Purpose.STUDY, episodes, "for a figure"

@@ -73,7 +73,7 @@ def check(
 
         assert folder is not None
         require_fit(policy.teams, task)
-        evaluator = task.simulator.evaluator(policy.networks, count)()
+        evaluator = task.simulator.evaluator(policy.networks, count)
         seconds = {"compile": time.perf_counter() - started}
         number, path = run_folder.claim_check(folder)
         report, _ = run_check(used, task, evaluator, policy, number, count, bar)

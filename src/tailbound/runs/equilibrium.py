@@ -72,7 +72,7 @@ def equilibrium(
         actors = jax.tree.map(
             lambda a, like: a + np.zeros_like(like), policy.networks, fresh.actors
         )
-        evaluator = task.simulator.evaluator(actors, learner.plan.selection_episodes)()
+        evaluator = task.simulator.evaluator(actors, learner.plan.selection_episodes)
         which = spec.train.seed, Purpose.STUDY, learner.check.episodes, "in the equilibrium check"
         before = measure((), evaluator(actors, *which))
         agents = agents or policy.agents

@@ -115,16 +115,15 @@ class Run:
         actors, episodes = course.state.actors, learner.plan.selection_episodes
         simulator, self.held_out = HeldOut.split(task.simulator, self.judged.simulator, actors)
 
-        # Each program compiles while the next is traced.
-        with workshop.turn(), ThreadPoolExecutor() as pool:
-            selector = checker = pool.submit(simulator.evaluator(actors, episodes))
-            if self.judged is not task:
-                checker = pool.submit(self.judged.simulator.evaluator(actors, episodes))
-            trainer = simulator.trainer(learner, course.state)
-            self.selector, self.checker = selector.result(), checker.result()
-        seconds = training_seconds(self.spec, self.judged, time.perf_counter() - started)
-        self.loop = Loop(trainer, course._replace(ended=course.ended and not extended), seconds)
-        self.loop.look()
+        trainer = simulator.trainer(learner, course.state)
+        # These are needed only after training, so they are made while it compiles and runs.
+        later = workshop.stack.enter_context(ThreadPoolExecutor(1))
+        self.selector = later.submit(simulator.evaluator, actors, episodes)
+        self.checker = later.submit(self.judged.simulator.evaluator, actors, episodes)
+        self.loop = Loop(trainer, course._replace(ended=course.ended and not extended))
+        with workshop.turn():
+            self.loop.look()
+        self.loop.seconds = training_seconds(self.spec, self.judged, time.perf_counter() - started)
         self.devices, self.compile_seconds = simulator.devices, time.perf_counter() - started
         self.free: Report | None = None
 
@@ -145,7 +144,9 @@ class Run:
         if self.spec.train.sharing == "even":
             actors, course = stored.load_policy(self.free.folder).networks, self.loop.course
             episodes = max(self.loop.learner.plan.selection_episodes, self.free.check.episodes // 4)
-            chunks = self.selector(actors, settings.seed, Purpose.STUDY, episodes, "without limits")
+            chunks = self.selector.result()(
+                actors, settings.seed, Purpose.STUDY, episodes, "without limits"
+            )
             free_returns = measure((), chunks).returns.astype(np.float32)[:, None]
             sharing = course.state.sharing._replace(free_returns=free_returns)
             self.loop.course = course._replace(state=course.state._replace(sharing=sharing))
@@ -188,7 +189,7 @@ class Run:
 
         started, folder, learner = time.perf_counter(), self.folder, self.loop.learner
         self.bar.stage("Choosing")
-        chosen, steps = choose(self.loop, self.selector)
+        chosen, steps = choose(self.loop, self.selector.result())
         policy = stored.Policy(learner.layout.teams, chosen.actors)
         run_folder.write(folder / stored.FILE_NAME, policy.to_bytes())
         training = self.loop.course.seconds + time.perf_counter() - started
@@ -197,7 +198,7 @@ class Run:
         episodes = check_episodes(self.spec, self.judged)
         number, path = run_folder.claim_check(folder, f"{policy.digest} on {episodes} episodes")
         report, measured = run_check(
-            self.spec, self.judged, self.checker, policy, number, episodes, self.bar
+            self.spec, self.judged, self.checker.result(), policy, number, episodes, self.bar
         )
         report.env_steps, report.folder = self.loop.course.steps + steps, folder
         report.seconds = {"compile": self.compile_seconds, "train": training} | report.seconds
