@@ -42,11 +42,13 @@ def write_page(
         name: (judge_all(task, theirs, report.check.error_for_each_bound, 1), theirs)
         for name, theirs in rivals.items()
     }
+    everyone = {_LEARNED: measured} | rivals
+    common = min(own.glimpse.rewards.shape[-1] for own in everyone.values())
     steps = [window.steps for window in windows]
     total = charts.curve(steps, "total return", [window.returns.sum() for window in windows])
     with matplotlib.rc_context({"svg.fonttype": "none", "axes.formatter.useoffset": False}):
         sections = [
-            *_envelopes(task, {_LEARNED: measured} | rivals),
+            *_envelopes(task, everyone),
             *_limits(task, report.limits, measured, windows),
             Section("Training", [("The return of all agents together", total)]),
         ]
@@ -57,7 +59,8 @@ def write_page(
             words=summary,
             judged=judged,
             sections=sections,
-            columns=_agent_columns(task, report, {_LEARNED: measured} | rivals),
+            columns=_agent_columns(task, report, everyone, common),
+            totalled=common if task.env and task.env.totals else 0,
             unpictured=max(len(report.limits) - _MOST_PICTURED, 0),
             spec=spec.to_toml(),
             image=_image,
@@ -143,12 +146,11 @@ def _curves(constraint: Constraint, row: int, windows: Sequence[Window]) -> list
 
 
 def _agent_columns(
-    task: Task, report: Report, measured: Mapping[str, Measurement]
+    task: Task, report: Report, measured: Mapping[str, Measurement], episodes: int
 ) -> dict[str, list[float]]:
     columns = {"Return": report.returns, "Given up": report.prices, "Weight": report.sharing}
     listed = {name: list(values.values()) for name, values in columns.items() if values}
     for signal in task.env.totals if task.env else ():
-        episodes = min(m.glimpse.rewards.shape[-1] for m in measured.values())
         for name, own in measured.items():
             values = own.glimpse.signals[signal].values[..., :episodes]
             listed[f"{signal}, {name}"] = values.sum(0).mean(1).tolist()
