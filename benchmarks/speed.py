@@ -28,11 +28,7 @@ def fresh():
 
 def command(*arguments, cache=None):
     """Seconds and peak megabytes. Without a `cache`, nothing is compiled beforehand."""
-    environment = os.environ | {
-        "XDG_CACHE_HOME": str(cache or fresh()),
-        "MPLCONFIGDIR": scratch.name,
-    }
-    environment.pop("JAX_COMPILATION_CACHE_DIR", None)
+    environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(cache or fresh())}
     program, started = (
         [sys.executable, "-m", "tailbound", *map(str, arguments)],
         time.perf_counter(),
@@ -118,12 +114,11 @@ def sweep():
     out, cache = fresh(), fresh()
     seconds, _ = command("sweep", README, "--out", out, "--seeds", 16, cache=cache)
     reports = [tailbound.Report.load(run) for run in out.glob("seed-*")]
-    steps, programs = sum(r.env_steps for r in reports), len(list(cache.rglob("*advance*cache")))
+    steps, programs = sum(r.env_steps for r in reports), len(list(cache.rglob("*")))
     training = sum(report.seconds["train"] for report in reports) / len(os.sched_getaffinity(0))
     note = f"{steps / training:,.0f} steps a second in training, {steps / seconds:,.0f} in all"
     met = sum(report.verdict == "met" for report in reports)
-    show("16 seeds", seconds, note=f"{note}; {programs} training program compiled; {met} met")
-    train("1 seed", README)
+    show("16 seeds", seconds, note=f"{note}; {programs} programs compiled; {met} met")
 
 
 def results():
