@@ -129,6 +129,13 @@ def test_endless_episodes_need_a_horizon():
     assert tailbound.doctor(spec, env=Coin, overrides={"env.horizon": 7}).lengths == (7, 7)
 
 
+@pytest.mark.parametrize("horizon", [None, 5])
+def test_a_bound_is_exact_only_with_a_known_horizon(horizon):
+    spec = {"env": {"horizon": horizon}, "limits": [MEAN]}
+    (limit,) = tailbound.check(spec, env=Coin, controller=heads, episodes=50).limits
+    assert limit.approximate == (horizon is None)
+
+
 class Replay(Coin):
     """Ignores its seed. Its own generator starts again with each process, or each episode."""
 

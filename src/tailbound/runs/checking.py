@@ -136,9 +136,8 @@ def run_check(
 
 def judge_all(task: Task, measured: Measurement, error: float, number: int) -> list[LimitResult]:
     """An exact bound needs the longest that an episode could be, which is not always known."""
-    shortest, longest = measured.lengths
-    known = task.layout.longest
-    open_ended = shortest < longest and (known is None or longest > known)
+    longest, known = measured.lengths[1], task.layout.longest
+    open_ended = known is None or longest > known
     results = []
     for constraint, samples in zip(task.constraints, measured.samples, strict=True):
         constraint = replace(constraint, horizon=max(constraint.horizon, longest))
