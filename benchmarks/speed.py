@@ -3,6 +3,7 @@
 python benchmarks/speed.py [start learners collectors scaling sweep results feeder games arithmetic]
 """
 
+import itertools
 import os
 import subprocess
 import sys
@@ -16,9 +17,19 @@ import tomli_w
 from common import EXAMPLES, scratch_run
 
 import tailbound
+from tailbound.learn.gradients import divisor
+from tailbound.learn.onpolicy import CRITIC_SAMPLES
+from tailbound.learn.settings import SELECTION_SHARE
 
 HERE, README = Path(__file__).parent, EXAMPLES / "particles.toml"
 CHANCE = {"signal": "position_sum", "kind": "chance", "above": 0.1, "at_most": 0.1}
+# A process inherits the peak memory of the one that starts it, so a small one stands between.
+LAUNCHER = """
+import resource, subprocess, sys, time
+started = time.perf_counter()
+assert subprocess.call(sys.argv[1:], stdout=subprocess.DEVNULL) in (0, 3)
+print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)
+"""
 scratch = tempfile.TemporaryDirectory()
 
 
@@ -29,14 +40,9 @@ def fresh():
 def command(*arguments, cache=None):
     """Seconds and peak megabytes. Without a `cache`, nothing is compiled beforehand."""
     environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(cache or fresh())}
-    program, started = (
-        [sys.executable, "-m", "tailbound", *map(str, arguments)],
-        time.perf_counter(),
-    )
-    process = subprocess.Popen(program, env=environment, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    assert os.waitstatus_to_exitcode(status) in (0, 3), arguments
-    return time.perf_counter() - started, usage.ru_maxrss / 1024
+    program = [sys.executable, "-m", "tailbound", *map(str, arguments)]
+    figures = subprocess.check_output([sys.executable, "-c", LAUNCHER, *program], env=environment)
+    return tuple(map(float, figures.split()))
 
 
 def show(name, seconds, megabytes=None, note=""):
@@ -47,20 +53,25 @@ def show(name, seconds, megabytes=None, note=""):
 
 
 def timed(name, function):
-    show(f"{name}, Python", timeit.timeit(function, number=1))
+    """Called twice, so that the second call finds its modules loaded and programs compiled."""
+    show(f"{name}, Python", timeit.repeat(function, number=1, repeat=2)[1])
 
 
 def describe(report):
-    parts = ", ".join(f"{part} {seconds:.1f} s" for part, seconds in report.seconds.items())
+    saved, written = (
+        (report.folder / name).stat().st_mtime for name in ("policy.safetensors", "report.html")
+    )
+    seconds = report.seconds | {"report": written - saved - report.seconds["check"]}
+    parts = ", ".join(f"{part} {spent:.1f} s" for part, spent in seconds.items())
     return f"{report.env_steps / report.seconds['train']:,.0f} steps a second; {parts}"
 
 
-def train(name, spec, *changes, cache=None):
+def train(name, spec, *changes, cache=None, flags=()):
     if isinstance(spec, dict):
         tables, spec = spec, fresh() / "spec.toml"
         spec.write_text(tomli_w.dumps(tables))
     out, sets = fresh(), [word for change in changes for word in ("--set", change)]
-    figures = command("train", spec, "--out", out, *sets, cache=cache)
+    figures = command("train", spec, "--out", out, *sets, *flags, cache=cache)
     show(name, *figures, describe(tailbound.Report.load(out)))
     return out
 
@@ -70,9 +81,9 @@ def start():
     cache = fresh()
     train("README example, cold", README, cache=cache)
     out, launched = fresh(), time.time()
-    command("train", README, "--out", out, cache=cache)
+    figures = command("train", README, "--out", out, cache=cache)
     note = f"training starts after {(out / 'spec.toml').stat().st_mtime - launched:.1f} s"
-    show("README example, again", time.time() - launched, note=note)
+    show("README example, again", *figures, f"{note}; {describe(tailbound.Report.load(out))}")
     timed("README example, again", lambda: scratch_run(README))
 
 
@@ -83,9 +94,16 @@ def learners():
 
 
 def collectors():
+    from distributed import LocalCluster
+
+    spec, few = EXAMPLES / "chargers.toml", "check.episodes=2000"
     for steps in (50_000, 500_000):
-        changes = f"train.steps={steps}", "check.episodes=2000"
-        train(f"Python simulator, {steps:,} steps", EXAMPLES / "chargers.toml", *changes)
+        train(f"Python simulator, {steps:,} steps", spec, f"train.steps={steps}", few)
+    changes = {"train.steps": 50_000, "check.episodes": 2000}
+    timed("Python simulator, 50,000 steps", lambda: scratch_run(spec, overrides=changes))
+    with LocalCluster(threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster:
+        flags = "--scheduler", cluster.scheduler_address
+        train("The same on Dask, 500,000 steps", spec, "train.steps=5e5", few, flags=flags)
 
 
 def scaling():
@@ -111,6 +129,7 @@ def scaling():
 
 
 def sweep():
+    train("One seed", README)
     out, cache = fresh(), fresh()
     seconds, _ = command("sweep", README, "--out", out, "--seeds", 16, cache=cache)
     reports = [tailbound.Report.load(run) for run in out.glob("seed-*")]
@@ -134,31 +153,55 @@ def results():
 
 
 def feeder():
-    train("feeder", EXAMPLES / "feeder.toml")
-    droop = "--controller", "tailbound.envs.feeder:droop"
-    show("feeder, check of droop", *command("check", EXAMPLES / "feeder.toml", *droop))
+    spec, droop = EXAMPLES / "feeder.toml", "tailbound.envs.feeder:droop"
+    run = train("feeder", spec)
+    timed("feeder, check", lambda: tailbound.check(run))
+    show("feeder, check of droop", *command("check", spec, "--controller", droop))
+    timed("feeder, check of droop", lambda: tailbound.check(spec, controller=droop))
 
 
 def games():
-    (game,) = EXAMPLES.glob("jammer.*")
-    show("game solve", *command("game", "solve", game, "--out", fresh() / "result.json"))
+    path = EXAMPLES / "jammer.toml"
+    game = tailbound.games.load_game(path)
+    show("game solve", *command("game", "solve", path))
+    timed("game solve", lambda: tailbound.games.solve(game))
     for episodes in (1_000, 100_000):
-        arguments = "game", "learn", game, "--episodes", episodes, "--out", fresh() / "result.json"
-        show(f"game learn, {episodes:,} episodes", *command(*arguments))
+        name = f"game learn, {episodes:,} episodes"
+        show(name, *command("game", "learn", path, "--episodes", episodes))
+        timed(name, lambda n=episodes: tailbound.games.learn(game, n))
+
+
+def operations(report, policy, settings):
+    """Multiplications and additions in the networks' matrix products, and nothing else."""
+
+    def costs(weights):
+        """Of a forward pass, and of a backward one, which takes no slope in the inputs."""
+        return 2 * sum(weights), 2 * (2 * sum(weights) - weights[0])
+
+    forward, backward = costs([layer.weight.size for layer in policy.networks[0].layers])
+    width = settings.hidden[0]
+    valuing, correcting = costs([9 * width, width * width, width * 3])
+    minibatch = settings.batch_episodes // settings.minibatches
+    # The critic learns from one part of each minibatch, and MAA2C keeps its activations.
+    parts = divisor(minibatch // len(os.sched_getaffinity(0)), 25 * minibatch // CRITIC_SAMPLES)
+    again = forward * (settings.algorithm != "maa2c")
+    learning = valuing + settings.epochs * (again + backward + (valuing + correcting) / parts)
+    return report.env_steps * (forward + (1 - SELECTION_SHARE) * learning)
 
 
 def arithmetic():
-    """Matrix products only. Selection takes 12% of the steps, which then have no gradient."""
+    """The seconds are all of training: the simulator, saving and choosing the policy too."""
     square = np.ones((3000, 3000), np.float32)
     peak = 2 * 3000**3 / min(timeit.repeat(lambda: square @ square, number=1, repeat=5))
-    for width, steps in ((64, 1e7), (256, 2e6)):
-        changes = {"train.algorithm": "maa2c", "train.hidden": [width] * 2, "train.steps": steps}
-        report, policy = scratch_run(README, overrides=changes | {"check.episodes": 1000})
-        actors = sum(layer.weight.size for layer in policy.networks[0].layers)
-        critic = (9 + width + 3) * width  # It makes a forward pass on every step.
-        rate = 2 * (2.76 * actors + 0.88 * critic) * report.env_steps / report.seconds["train"]
+    for algorithm, width in itertools.product(("mappo", "maa2c"), (64, 128, 256)):
+        changes = {"algorithm": algorithm, "hidden": [width] * 2, "steps": 6.4e8 // width}
+        changes = {f"train.{key}": value for key, value in changes.items()}
+        report = tailbound.train(README, fresh(), overrides=changes | {"check.episodes": 1000})
+        settings = tailbound.load_spec(report.folder / "spec.toml").train
+        seconds = report.seconds["train"]
+        rate = operations(report, tailbound.load_policy(report.folder), settings) / seconds
         note = f"{rate / 1e9:.0f} of {peak / 1e9:.0f} GFLOP/s, {rate / peak:.0%}"
-        show(f"maa2c, {width}×{width}", report.seconds["train"], note=note)
+        show(f"{algorithm}, {width}×{width}", seconds, note=note)
 
 
 if __name__ == "__main__":

@@ -42,6 +42,21 @@ def test_a_weight_is_a_repeat(numbers, level):
     assert cvar(numbers, level, repeats) == pytest.approx(cvar(numbers.repeat(repeats), level))
 
 
+@pytest.mark.parametrize("level", [0, 0.02, 0.5, 0.9, 0.9999])
+@pytest.mark.parametrize("shape", ["smooth", "tied", "misleading"])
+def test_the_tail_of_many_values_is_that_of_a_full_sort(level, shape):
+    rng = np.random.default_rng(0)
+    numbers, weights = rng.standard_normal(50_000), rng.random(50_000)
+    if shape == "tied":
+        numbers = numbers.round()
+    if shape == "misleading":
+        numbers[::97] += 100
+    alpha = np.quantile(numbers, level, weights=weights, method="inverted_cdf")
+    excess = np.average(np.maximum(numbers - alpha, 0), weights=weights)
+    assert value_at_risk(numbers, level, weights) == alpha
+    assert cvar(numbers, level, weights) == pytest.approx(alpha + excess / (1 - level))
+
+
 def test_occupation_measure_of_unequal_episodes():
     weights = occupation_measure([3, 1], 0.5)
     np.testing.assert_allclose(weights, np.array([[1, 0.5, 0.25], [1, 0, 0]]) / 2.75)

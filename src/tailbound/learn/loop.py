@@ -65,7 +65,6 @@ class Loop:
     def __init__(self, trainer: Trainer, course: Course) -> None:
         self.trainer, self.course = trainer, course
         self.seconds: float | None = None  # a budget for training and choosing, in place of steps
-        self._review: Callable[[Learner, Course], Course] | None = None
         self._rates: list[tuple[int, float]] = []
 
     @property
@@ -95,20 +94,22 @@ class Loop:
     def look(self) -> None:
         """Play the first batch, which learns nothing, to find faults before any training."""
         if not self.course.steps:
-            self._advance(1, math.inf)
-            self.course = self.course._replace(seconds=0.0)  # which went on compiling
+            self.course = self._advanced(1)._replace(seconds=0.0)  # which went on compiling
 
     def run(self, review: Callable[[Learner, Course], Course] | None = None) -> Iterator[None]:
         """Yield whenever the course has moved on. `review` may change it after each window."""
-        self._review = review
         while not self.course.ended:
             goal, steps = self.goal, self.course.steps
             end = min(math.ceil(goal * (steps * WINDOWS // goal + 1) / WINDOWS), goal)
             timing = self.seconds is not None and len(self._rates) < 2
-            self._advance(1 if timing else max(end - steps, 1), end)
+            course = self._advanced(1 if timing else max(end - steps, 1))
+            if course.steps >= end:
+                course = _with_window(course._replace(ended=course.steps >= goal))
+                course = review(self.learner, course) if review else course
+            self.course = course
             yield
 
-    def _advance(self, steps: int, end_of_window: float) -> None:
+    def _advanced(self, steps: int) -> Course:
         course, goal, started = self.course, self.goal, time.perf_counter()
         pace = np.array([1 - course.steps / goal, 1 / goal], np.float32)
         during = f"{course.steps:,} steps into training"
@@ -127,15 +128,11 @@ class Loop:
             course.seconds + seconds,
             min(course.shortest, int(stretch.shortest)),
             max(course.longest, int(stretch.longest)),
-            ended=steps >= goal and math.isfinite(end_of_window),
         )
         require_per(learner.constraints, course.shortest, course.longest)
         self._rates[1:] = self._rates[1:][-200:]
         self._rates.append((int(stretch.sums.steps), seconds))
-        if steps >= end_of_window:
-            course = _with_window(course)
-            course = self._review(learner, course) if self._review else course
-        self.course = course
+        return course
 
 
 def window_of(course: Course) -> Window:

@@ -36,7 +36,7 @@ _NARROWEST = 0.25  # a spread, beside the widest
 _LAST_WIDEST = 0.12  # a spread, in half-widths of the box
 _MOST_KEPT = 20_000_000  # activations from the rollout
 _INFORMATIVE = 60  # decisions over their kurtosis, that one pass at the full rate needs
-_CRITIC_SAMPLES = 512  # enough for one step of a critic of states
+CRITIC_SAMPLES = 512  # enough for one step of a critic of states
 
 
 class Memory(NamedTuple):
@@ -126,7 +126,7 @@ class OnPolicy(Method):
             lessons = [one._replace(decisions=one.decisions._replace(hidden=())) for one in lessons]
         lessons = [cut(lesson, plan.minibatches) for lesson in lessons]
         steps, *_, episodes = critic_lesson.inputs.shape
-        share = plan.batch * min(steps, plan.length) // plan.minibatches // _CRITIC_SAMPLES
+        share = plan.batch * min(steps, plan.length) // plan.minibatches // CRITIC_SAMPLES
         parts = 1 if self._coma else divisor(episodes // plan.minibatches, share)
         critic_lesson = cut(critic_lesson, plan.minibatches * parts)
 

@@ -1,13 +1,14 @@
 """One-sided confidence bounds on an average, with whole episodes as the independent samples."""
 
 import math
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 import scipy  # which loads `special` only when it is first used
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-Vector = NDArray[np.float64]
+from tailbound.risk.measures import Vector
 
 _BOLDEST_BET = 0.95  # the share of the capital that one worst-case episode may lose
 _SPIKES = 1.5  # unseen spikes allowed for, for each unit of log(1 / error); set by calibration
@@ -41,6 +42,12 @@ class Average(NamedTuple):
 
     def lower(self, low: float, error: float) -> float:
         return -self._replace(totals=-self.totals).upper(-low, error)
+
+
+@cache
+def faultless_upper(episodes: int, error: float) -> float:
+    """The exact bound on values from 0 to 1, when all that were seen are 0."""
+    return Average(np.zeros(episodes), np.ones(episodes), 1).upper(1, error)
 
 
 def binomial_upper(events: int, trials: int, error: float) -> float:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tailbound.arrays import Array, Moments
-from tailbound.risk.bounds import Average
+from tailbound.risk.bounds import Average, faultless_upper
 from tailbound.risk.limits import Limit
 from tailbound.risk.samples import Samples, sample_range, sample_weights, time_weights
 
@@ -133,7 +133,8 @@ class Constraint(ABC):
 
     def average(self, samples: Samples, costs: Array) -> Average:
         weights = sample_weights(self.limit, samples)
-        return Average((weights * costs).sum((0, 1)), weights.sum((0, 1)), self.heaviest)
+        totals = np.einsum("tce,tce->e", weights, costs)
+        return Average(totals, weights.sum((0, 1)), self.heaviest)
 
     def risk(self, samples: Samples) -> Average:
         return self.average(samples, self.cost(samples, self.fitted(samples)))
@@ -144,11 +145,10 @@ class Constraint(ABC):
 
     def best_showable(self, episodes: int, error: float) -> float:
         """The upper bound that a faultless policy would get from this many episodes."""
-        low = self.span[0]
-        if not (math.isfinite(low) and math.isfinite(self.span[1])):
+        low, high = self.span
+        if not (math.isfinite(low) and math.isfinite(high)):
             return low
-        weights = np.ones(episodes)
-        return Average(low * weights, weights, 1).upper(self.span[1], error)
+        return low + (high - low) * faultless_upper(episodes, error)
 
     def fewest_episodes(self) -> int:
         """The fewest episodes from which an approximate bound is ever trusted."""

@@ -7,8 +7,14 @@ from numpy.typing import ArrayLike, NDArray
 
 from tailbound.errors import InputError
 
+Vector = NDArray[np.float64]
 
-def occupation_measure(lengths: ArrayLike, discount: float = 1.0) -> NDArray[np.float64]:
+_SLACK = 1e-10  # keeps nine shares of 0.1 from falling short of 0.9
+_FEW = 10_000  # values, which are quick to sort
+_STRIDE, _LEEWAY = 97, 0.03  # of the sample that places a floor under the quantile
+
+
+def occupation_measure(lengths: ArrayLike, discount: float = 1.0) -> Vector:
     """The weight of each step of each episode, as `[episode, step]`, summing to 1.
 
     Step t weighs `discount**t`, and steps past an episode's length weigh nothing. The weighted
@@ -44,27 +50,32 @@ def effective_horizon(discount: float, tolerance: float | None = None) -> float:
 
 def value_at_risk(values: ArrayLike, level: float, weights: ArrayLike | None = None) -> float:
     """The least number that `values` stay at or under with probability `level`."""
-    return _quantile(*_weighted(values, level, weights), level)
+    return float(_tail(*_weighted(values, level, weights), level)[0][0])
 
 
 def cvar(values: ArrayLike, level: float, weights: ArrayLike | None = None) -> float:
     """The average of the highest `1 - level` share of `values`. Ties are split exactly."""
-    kept, shares = _weighted(values, level, weights)
-    alpha = _quantile(kept, shares, level)
-    return alpha + float((shares * np.maximum(kept - alpha, 0)).sum()) / (1 - level)
+    tail, shares = _tail(*_weighted(values, level, weights), level)
+    return float(tail[0] + (shares * (tail - tail[0])).sum() / (1 - level))
 
 
-def _quantile(values: NDArray[np.float64], shares: NDArray[np.float64], level: float) -> float:
+def _tail(values: Vector, mass: Vector, level: float) -> tuple[Vector, Vector]:
+    """The values from the value at risk up, in order, and their shares of the whole mass."""
+    whole, under = mass.sum(), 0.0
+    if len(values) > _FEW:
+        floor = _tail(values[::_STRIDE], mass[::_STRIDE], level - _LEEWAY)[0][0]
+        high = values >= floor
+        # A sample that misled us costs only the time to sort everything.
+        if (dropped := 1 - mass[high].sum() / whole) < level - _SLACK:
+            values, mass, under = values[high], mass[high], dropped
     order = np.argsort(values)
-    # The slack keeps nine shares of 0.1 from falling short of 0.9.
-    index = np.searchsorted(np.cumsum(shares[order]), level - 1e-10)
-    return float(values[order[min(int(index), len(values) - 1)]])
+    shares = mass[order] / whole
+    first = min(int(np.searchsorted(np.cumsum(shares), level - under - _SLACK)), len(order) - 1)
+    return values[order[first:]], shares[first:]
 
 
-def _weighted(
-    values: ArrayLike, level: float, weights: ArrayLike | None
-) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """The values that carry weight, flattened, and their shares. Padding may hold anything."""
+def _weighted(values: ArrayLike, level: float, weights: ArrayLike | None) -> tuple[Vector, Vector]:
+    """The values that carry weight and their weights, flattened. Padding may hold anything."""
     if not 0 <= level < 1:
         raise InputError(f"level must be at least 0 and under 1, not {level}.")
     data = np.asarray(values, dtype=float)
@@ -75,7 +86,7 @@ def _weighted(
         raise InputError(f"weights of shape {mass.shape} do not fit values {data.shape}.") from None
     if not (np.isfinite(mass) & (mass >= 0)).all():
         raise InputError("weights must be finite and not negative.")
-    data, mass = data[mass > 0], mass[mass > 0]
+    data, mass = (data.ravel(), mass.ravel()) if mass.all() else (data[mass > 0], mass[mass > 0])
     if not data.size or not np.isfinite(data).all():
         raise InputError("values must be finite, and at least one must carry weight.")
-    return data, mass / mass.sum()
+    return data, mass

@@ -44,42 +44,50 @@ def check(
     With a `controller`, a function or its `module:function`, judge that instead. `run` may then
     be a spec. It plays the episodes that the run's report rests on, and nothing is recorded.
     """
-    started, changes = time.perf_counter(), {} if episodes is None else {"check.episodes": episodes}
-    folder = Path(run) if isinstance(run, str | os.PathLike) and Path(run).is_dir() else None
-    if controller is None:
-        if not isinstance(run, str | os.PathLike):
-            raise InputError("check needs a run folder, or a controller and a spec.")
-        policy = load_policy(run)
+    path = Path(run) if isinstance(run, str | os.PathLike) else None
+    policy = load_policy(path) if path and controller is None else None
+    folder = path if path and path.is_dir() else None
     own = folder and load_spec(folder / run_folder.SPEC)
-    if not (given := spec or own or run):
-        raise InputError("a controller needs a spec, or a run folder.")
-    used = load_spec(given, changes)
-    seed = (own or used).train.seed
-    used = used.model_copy(update={"train": used.train.model_copy(update={"seed": seed})})
+    if not (source := spec or own or run) or (controller is None and policy is None):
+        raise InputError("check needs a run folder, or a controller and a spec.")
+    changes = {} if episodes is None else {"check.episodes": episodes}
+    # Under another spec a run keeps its seed, on which the numbering of its checks rests.
+    used = load_spec(source, changes | ({"train.seed": own.train.seed} if own else {}))
 
     with Bar(progress) as bar, ExitStack() as stack:
         bar.stage("Compiling")
-        task = Workshop(stack, bar, env, scheduler).task(used, for_check=True)
-        count = check_episodes(used, task)
-        if controller is not None:
-            function = _find(controller, used, given)
-            if task.env and episodes is None and not isinstance(function.load(), Rule):
-                each = task.layout.horizon * len(task.layout.agents)
-                count = min(count, max(_CONTROLLED_AGENT_STEPS // each, 100))
-            finished = folder and (folder / run_folder.REPORT).exists()
-            number = Report.load(folder).check.number if folder and finished else 1
-            evaluator = task.simulator.controlled(function, count)
-            return run_check(used, task, evaluator, None, number, count, bar)[0]
+        workshop = Workshop(stack, bar, env, scheduler)
+        if policy and folder:
+            return _check_policy(workshop, used, policy, folder)
+        function = _find(controller, used, source)
+        return _check_controller(workshop, used, function, folder, sized=episodes is not None)
 
-        assert folder is not None
-        require_fit(policy.teams, task)
-        evaluator = task.simulator.evaluator(policy.networks, count)
-        seconds = {"compile": time.perf_counter() - started}
-        number, path = run_folder.claim_check(folder)
-        report, _ = run_check(used, task, evaluator, policy, number, count, bar)
+
+def _check_policy(workshop: Workshop, spec: Spec, policy: Policy, folder: Path) -> Report:
+    started, task = time.perf_counter(), workshop.task(spec, for_check=True)
+    episodes = check_episodes(spec, task)
+    require_fit(policy.teams, task)
+    evaluator = task.simulator.evaluator(policy.networks, episodes)
+    seconds = {"compile": time.perf_counter() - started}
+    number, path = run_folder.claim_check(folder)
+    report, _ = run_check(spec, task, evaluator, policy, number, episodes, workshop.bar)
     report.seconds, report.folder = seconds | report.seconds, folder
     report.save(path)
     return report
+
+
+def _check_controller(
+    workshop: Workshop, spec: Spec, controller: Function, folder: Path | None, sized: bool
+) -> Report:
+    task = workshop.task(spec, for_check=True)
+    episodes = check_episodes(spec, task)
+    if task.env and not sized and not isinstance(controller.load(), Rule):
+        each = task.layout.horizon * len(task.layout.agents)
+        episodes = min(episodes, max(_CONTROLLED_AGENT_STEPS // each, 100))
+    finished = folder and (folder / run_folder.REPORT).exists()
+    number = Report.load(folder).check.number if folder and finished else 1
+    evaluator = task.simulator.controlled(controller, episodes)
+    return run_check(spec, task, evaluator, None, number, episodes, workshop.bar)[0]
 
 
 def _find(controller: Any, spec: Spec, source: SpecLike) -> Function:

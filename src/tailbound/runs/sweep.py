@@ -98,18 +98,16 @@ def _work(
         if scheduler:
             executor = Cluster(scheduler, bundle(*(job.spec for job in jobs)), None)
         else:
-            executor = Workers(min(len(jobs), max(1, cores() // (jobs[0].spec.train.cores or 1))))
+            widest = max(job.spec.train.cores or 1 for job in jobs)
+            executor = Workers(min(len(jobs), max(1, cores() // widest)), apart=True)
         stack.callback(executor.shutdown)
-        running: dict[Future[Any], Job] = {}
-        for job in jobs:
+
+        def submit(job: Job) -> Future[Any]:
             if scheduler:
-                running[executor.submit(_train_afar, _placeless(job.spec), _files(job.folder))] = (
-                    job
-                )
-            else:
-                running[
-                    executor.submit(_train, job.spec, job.folder.absolute(), folder.absolute())
-                ] = job
+                return executor.submit(_train_afar, _placeless(job.spec), _files(job.folder))
+            return executor.submit(_train, job.spec, job.folder.absolute(), folder.absolute())
+
+        running = {submit(job): job for job in jobs}
         while running:
             done = wait(running, 0.2, FIRST_COMPLETED).done
             interrupts.poll()

@@ -30,10 +30,17 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def _own_cores(place: int, count: int) -> list[int] | None:
+    """One of `count` equal shares of our cores, where the system can hold a process to them."""
+    if not hasattr(os, "sched_getaffinity"):
+        return None
+    return sorted(os.sched_getaffinity(0))[place::count]
+
+
 class Worker:
     """A new interpreter, since a process that has started JAX must not fork."""
 
-    def __init__(self, timeout: float | None, folder: str | None) -> None:
+    def __init__(self, timeout: float | None, folder: str | None, own: list[int] | None) -> None:
         self.process = subprocess.Popen(
             [sys.executable, "-P", "-c", _PROGRAM],
             stdin=subprocess.PIPE,
@@ -42,7 +49,9 @@ class Worker:
             cwd=folder,
             start_new_session=True,  # Ctrl-C is for the parent, which saves and then stops us.
         )
-        self.deadline, self.hung = math.inf, False
+        if own:
+            os.sched_setaffinity(self.process.pid, own)
+        self.own, self.deadline, self.hung = own, math.inf, False
         self._send((sys.path, timeout))
 
     def _send(self, message: Any) -> None:
@@ -92,9 +101,16 @@ class Worker:
 
 
 class Workers(Executor):
-    def __init__(self, count: int, timeout: float | None = None, folder: str | None = None) -> None:
+    def __init__(
+        self,
+        count: int,
+        timeout: float | None = None,
+        folder: str | None = None,
+        apart: bool = False,
+    ) -> None:
+        """`apart` gives each its own cores. JAX otherwise spreads over all, and loses a quarter."""
         self._hire = partial(Worker, timeout, folder)
-        self._workers = [self._hire() for _ in range(count)]
+        self._workers = [self._hire(_own_cores(n, count) if apart else None) for n in range(count)]
         self._idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()
         for worker in self._workers:
             self._idle.put(worker)
@@ -113,7 +129,7 @@ class Workers(Executor):
         if worker.process.poll() is not None and not self._closed.is_set():
             worker.close()  # Its death was reported with the job that it had.
             self._workers.remove(worker)
-            self._workers.append(worker := self._hire())
+            self._workers.append(worker := self._hire(worker.own))
         try:
             return worker.call(function, *arguments)
         finally:

@@ -1,0 +1,11 @@
+from .constants import Constants as Constants
+from .equilibrium import solve as solve
+from .generator import random_game as random_game
+from .learner import Learner as Learner
+from .model import Game as Game
+from .plots import plot_curves as plot_curves
+from .reading import load_game as load_game
+from .regret import Ledger as Ledger
+from .results import GameResult as GameResult
+from .results import score as score
+from .simulation import learn as learn
