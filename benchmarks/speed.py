@@ -20,6 +20,7 @@ import tailbound
 from tailbound.learn.gradients import divisor
 from tailbound.learn.onpolicy import CRITIC_SAMPLES
 from tailbound.learn.settings import SELECTION_SHARE
+from tailbound.simulators.pool import cores
 
 HERE, README = Path(__file__).parent, EXAMPLES / "particles.toml"
 CHANCE = {"signal": "position_sum", "kind": "chance", "above": 0.1, "at_most": 0.1}
@@ -134,7 +135,7 @@ def sweep():
     seconds, _ = command("sweep", README, "--out", out, "--seeds", 16, cache=cache)
     reports = [tailbound.Report.load(run) for run in out.glob("seed-*")]
     steps, programs = sum(r.env_steps for r in reports), len(list(cache.rglob("*")))
-    training = sum(report.seconds["train"] for report in reports) / len(os.sched_getaffinity(0))
+    training = sum(report.seconds["train"] for report in reports) / cores()
     note = f"{steps / training:,.0f} steps a second in training, {steps / seconds:,.0f} in all"
     met = sum(report.verdict == "met" for report in reports)
     show("16 seeds", seconds, note=f"{note}; {programs} programs compiled; {met} met")
@@ -183,7 +184,7 @@ def operations(report, policy, settings):
     valuing, correcting = costs([9 * width, width * width, width * 3])
     minibatch = settings.batch_episodes // settings.minibatches
     # The critic learns from one part of each minibatch, and MAA2C keeps its activations.
-    parts = divisor(minibatch // len(os.sched_getaffinity(0)), 25 * minibatch // CRITIC_SAMPLES)
+    parts = divisor(minibatch // cores(), 25 * minibatch // CRITIC_SAMPLES)
     again = forward * (settings.algorithm != "maa2c")
     learning = valuing + settings.epochs * (again + backward + (valuing + correcting) / parts)
     return report.env_steps * (forward + (1 - SELECTION_SHARE) * learning)

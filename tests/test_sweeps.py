@@ -1,6 +1,7 @@
 """Sweeps, here and on a real Dask cluster."""
 
 import csv
+import os
 import subprocess
 import sys
 import threading
@@ -11,6 +12,7 @@ import pytest
 from distributed import Client
 
 import tailbound
+from tailbound.simulators.pool import Workers
 
 SIMULATOR = """
 import jax, jax.numpy as jnp
@@ -122,3 +124,14 @@ def test_episodes_from_dask_are_those_from_here(cluster, tmp_path):
         for address in (cluster[0], None)
     )
     assert far.limits == near.limits
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="cores cannot be set aside")
+def test_workers_that_are_kept_apart_share_out_the_cores():
+    ours = os.sched_getaffinity(0)
+    workers = Workers(len(ours), apart=True)
+    try:
+        theirs = [workers.submit(os.sched_getaffinity, 0).result() for _ in ours]
+    finally:
+        workers.shutdown()
+    assert sorted(map(list, theirs)) == [[core] for core in sorted(ours)]

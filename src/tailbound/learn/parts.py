@@ -14,7 +14,7 @@ from jax.flatten_util import ravel_pytree
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from tailbound.arrays import Array
-from tailbound.simulators.pool import cores
+from tailbound.simulators.pool import THREADS, cores
 
 AXIS = "episodes"
 
@@ -32,6 +32,7 @@ def claim_devices(most: int | None = None) -> list[Any]:
         with contextlib.suppress(RuntimeError):
             if jax.config.values["jax_num_cpu_devices"] < 0:
                 jax.config.update("jax_num_cpu_devices", cores())
+    os.environ.setdefault(THREADS, str(cores()))
     _keep_compiled_programs()
     devices = jax.local_devices()
     return devices[:most] if devices[0].platform == "cpu" else devices[:1]

@@ -18,6 +18,8 @@ from typing import Any
 import tailbound
 from tailbound.errors import RunError
 
+THREADS = "PJRT_NPROC"  # sizes JAX's pool of threads
+
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _SHARED_GPU = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 _HOME = os.path.dirname(tailbound.__path__[0])  # noqa: PTH120
@@ -27,7 +29,10 @@ _PROGRAM = (
 
 
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Those that we may use. A container often sees many more."""
+    import loky
+
+    return loky.cpu_count()
 
 
 def _own_cores(place: int, count: int) -> list[int] | None:
@@ -41,11 +46,12 @@ class Worker:
     """A new interpreter, since a process that has started JAX must not fork."""
 
     def __init__(self, timeout: float | None, folder: str | None, own: list[int] | None) -> None:
+        threads = {THREADS: str(min(len(own), cores()))} if own else {}
         self.process = subprocess.Popen(
             [sys.executable, "-P", "-c", _PROGRAM],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env={**_ONE_THREAD, **_SHARED_GPU, **os.environ},
+            env={**_ONE_THREAD, **_SHARED_GPU, **os.environ, **threads},
             cwd=folder,
             start_new_session=True,  # Ctrl-C is for the parent, which saves and then stops us.
         )
