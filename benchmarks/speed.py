@@ -31,6 +31,7 @@ started = time.perf_counter()
 assert subprocess.call(sys.argv[1:], stdout=subprocess.DEVNULL) in (0, 3)
 print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)
 """
+ENVIRONMENT = dict(os.environ)  # before JAX and Dask add to it
 scratch = tempfile.TemporaryDirectory()
 
 
@@ -40,7 +41,7 @@ def fresh():
 
 def command(*arguments, cache=None):
     """Seconds and peak megabytes. Without a `cache`, nothing is compiled beforehand."""
-    environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(cache or fresh())}
+    environment = ENVIRONMENT | {"JAX_COMPILATION_CACHE_DIR": str(cache or fresh())}
     program = [sys.executable, "-m", "tailbound", *map(str, arguments)]
     figures = subprocess.check_output([sys.executable, "-c", LAUNCHER, *program], env=environment)
     return tuple(map(float, figures.split()))

@@ -129,9 +129,12 @@ def test_episodes_from_dask_are_those_from_here(cluster, tmp_path):
 @pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="cores cannot be set aside")
 def test_workers_that_are_kept_apart_share_out_the_cores():
     ours = os.sched_getaffinity(0)
-    workers = Workers(len(ours), apart=True)
-    try:
+    with Workers(len(ours), apart=True) as workers:
         theirs = [workers.submit(os.sched_getaffinity, 0).result() for _ in ours]
-    finally:
-        workers.shutdown()
     assert sorted(map(list, theirs)) == [[core] for core in sorted(ours)]
+
+
+def test_workers_do_not_inherit_dasks_eager_return_of_memory(monkeypatch):
+    monkeypatch.setenv("MALLOC_TRIM_THRESHOLD_", "65536")
+    with Workers(1) as workers:
+        assert workers.submit(os.getenv, "MALLOC_TRIM_THRESHOLD_").result() is None

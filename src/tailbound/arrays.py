@@ -29,6 +29,22 @@ def blend(old: Array, new: Array, rate: Array) -> Array:
     return old + rate * (new - old)
 
 
+def before(series: Array) -> Array:
+    """At each step, the value of the step before. The first is zero."""
+    xp = namespace(series)
+    return xp.concatenate([xp.zeros_like(series[:1]), series[:-1]])
+
+
+def following(series: Array) -> Array:
+    """At each step, the value of the next. The last is zero."""
+    xp = namespace(series)
+    return xp.concatenate([series[1:], xp.zeros_like(series[:1])])
+
+
+def last_step(running: Array) -> Array:
+    return running & ~following(running)
+
+
 def joined(parts: Sequence[Array], steps: int = 0, time_axis: int = 0) -> Array:
     """Episodes side by side, padded with zeros to the longest, or to `steps` if that is more."""
     shape = [*parts[0].shape[:-1], sum(part.shape[-1] for part in parts)]

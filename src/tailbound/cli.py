@@ -119,7 +119,7 @@ def equilibrium(run: Path, /, *, agent: tuple[str, ...] = (), steps: float | Non
         agent: The agent to retrain. Repeatable. By default, each in turn.
         steps: For each agent. By default, half of the run's.
     """
-    from tailbound.runs.summary import plain_table
+    from tailbound.terminal import plain_table
 
     rows = [
         {

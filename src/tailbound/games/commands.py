@@ -8,6 +8,7 @@ from cyclopts import App
 
 from tailbound import games
 from tailbound.errors import InputError
+from tailbound.files import write
 
 if TYPE_CHECKING:
     from tailbound.games.results import GameResult
@@ -76,10 +77,9 @@ def learn(
     )
     status = _conclude(result, out)
     if plot and result.curves:
-        from tailbound.games.plots import picture, plot_curves
-        from tailbound.runs.folder import write
+        from tailbound.pictures import picture
 
-        write(plot, picture(plot_curves(result.curves), plot.suffix[1:]))
+        write(plot, picture(games.plot_curves(result.curves), plot.suffix[1:]))
     return status
 
 
@@ -106,7 +106,6 @@ def _conclude(result: "GameResult", out: Path | None) -> int:
     from rich.console import Console
 
     from tailbound.games.summary import summary
-    from tailbound.runs.folder import write
 
     if out:
         write(out, f"{result.model_dump_json(indent=1)}\n".encode())

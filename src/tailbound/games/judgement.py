@@ -8,7 +8,7 @@ from tailbound.errors import InputError
 from tailbound.games.entries import Axis, read_list, read_number, read_table
 from tailbound.games.setup import Setup
 from tailbound.risk.bounds import Average
-from tailbound.risk.verdicts import Verdict, overall
+from tailbound.risk.verdicts import Verdict, allowed_error, overall, verdict_on
 
 
 class Judgement(NamedTuple):
@@ -20,14 +20,14 @@ class Judgement(NamedTuple):
     upper: list[float]
 
 
-def judge(setup: Setup, spent: Any, confidence: float, share_of_error: float) -> Judgement:
+def judge(setup: Setup, spent: Any, confidence: float, check_number: int) -> Judgement:
     if not 0.5 <= read_number(confidence, "confidence") < 1:
         raise InputError(f"confidence must be at least 0.5 and below 1, not {confidence:g}.")
     count, budgets = len(read_list(spent, "spent")), len(setup.budget)
     axes = [Axis(count, "episode"), Axis(budgets, "budget")]
     flat = budgets == 1 and np.isscalar(spent[0])
     table = read_table(spent, axes[:1] if flat else axes, "spent").reshape(count, budgets)
-    error = (1 - confidence) * share_of_error / budgets
+    error = allowed_error(confidence, check_number, budgets)
     draws = setup.padding.layers * setup.sharing.sum(1)
 
     rows = []
@@ -41,8 +41,4 @@ def judge(setup: Setup, spent: Any, confidence: float, share_of_error: float) ->
         average = Average(totals, np.ones(count), 1)
         rows.append((average.estimate, average.lower(low, error), average.upper(high, error)))
     use, lower, upper = np.transpose(rows).tolist()
-    verdict = overall(
-        "met" if most <= budget else "not met" if least > budget else "undecided"
-        for least, most, budget in zip(lower, upper, setup.budget, strict=True)
-    )
-    return Judgement(verdict, use, lower, upper)
+    return Judgement(overall(map(verdict_on, lower, upper, setup.budget)), use, lower, upper)

@@ -12,6 +12,7 @@ import numpy as np
 
 from tailbound.arrays import Array
 from tailbound.errors import InputError
+from tailbound.files import write
 from tailbound.games import margin as margins
 from tailbound.games import step
 from tailbound.games.constants import Constants, Form, Preset
@@ -22,7 +23,6 @@ from tailbound.games.reading import GameLike, load_game, pair_axes, reward_axes
 from tailbound.games.setup import Setup
 from tailbound.games.units import Range, Units
 from tailbound.policy.stored import pack, unpack
-from tailbound.runs.folder import write
 
 FORMAT = 1
 
@@ -186,9 +186,8 @@ class Learner:
         players follow `average()`. Check k gets `1 / (k (k + 1))` of the allowed error, so the
         confidence holds over all checks of this learner.
         """
-        number = self._checks + 1
-        judgement = judge(self.setup, spent, confidence, 1 / (number * (number + 1)))
-        self._checks = number
+        judgement = judge(self.setup, spent, confidence, self._checks + 1)
+        self._checks += 1
         return judgement
 
     def save(self, path: str | os.PathLike[str]) -> None:

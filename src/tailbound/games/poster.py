@@ -10,13 +10,13 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from tailbound.arrays import Array
+from tailbound.files import write
 from tailbound.games.constants import Preset
 from tailbound.games.entries import read_count
 from tailbound.games.generator import random_game
 from tailbound.games.model import Game
-from tailbound.games.plots import picture, tidy
 from tailbound.games.simulation import learn
-from tailbound.runs.folder import write
+from tailbound.pictures import panels, picture
 
 _TOTALS = {"regret": "Regret", "worst_case_regret": "Worst-case regret", "violation": "Violation"}
 
@@ -65,10 +65,10 @@ def _measure(games: list[Game], lengths: list[int], preset: Preset) -> dict[str,
 
 
 def _figure(result: dict[str, Any]) -> Figure:
-    figure = Figure(figsize=(11, 3.8), layout="constrained")
-    figure.suptitle(f"Totals over a run, as the mean of {result['games']} random games")
+    title = f"Totals over a run, as the mean of {result['games']} random games"
+    figure, row = panels(title, *((heading, "episodes", "") for heading in _TOTALS.values()))
     lengths = np.array(result["episodes"])
-    for axes, (name, title) in zip(figure.subplots(1, 3), _TOTALS.items(), strict=True):
+    for axes, name in zip(row, _TOTALS, strict=True):
         for preset, measured in result["constants"].items():
             total, rise = measured[name]["total"], measured[name]["slope"]
             note = "not always positive" if rise is None else f"slope {rise:.2f}"
@@ -78,11 +78,8 @@ def _figure(result: dict[str, Any]) -> Figure:
             lengths, first * np.sqrt(lengths / lengths[0]), "k:", label="the bound's slope, 0.5"
         )
         positive = all(m[name]["slope"] is not None for m in result["constants"].values())
-        axes.set(
-            title=title, xlabel="episodes", xscale="log", yscale="log" if positive else "linear"
-        )
+        axes.set(xscale="log", yscale="log" if positive else "linear")
         axes.set_xticks(lengths, [f"{length:,}" for length in lengths])
         axes.set_xticks([], minor=True)
         axes.legend(frameon=False, fontsize="small", loc="upper center", bbox_to_anchor=(0.5, -0.2))
-        tidy(axes)
     return figure

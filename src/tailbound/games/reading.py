@@ -1,8 +1,6 @@
 """A game from a file or from arrays, written layer by layer or in the short form."""
 
-import json
 import os
-import tomllib
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
@@ -12,6 +10,7 @@ import numpy as np
 
 from tailbound.arrays import Array
 from tailbound.errors import InputError, suggest
+from tailbound.files import read_tables
 from tailbound.games.entries import (
     ANY_OTHER,
     Axis,
@@ -28,7 +27,6 @@ from tailbound.games.model import SIDES, Game, Names, Phase, Player, Shape, Tabl
 
 GameLike: TypeAlias = Game | Mapping[str, Any] | str | os.PathLike[str]
 
-LARGEST_FILE = 200_000_000  # bytes
 MOST_ENTRIES = 5_000_000  # rewards and transitions, over all layers
 MOST_LAYERS = 1_000
 MOST_EPISODES = 1_000_000_000
@@ -43,7 +41,8 @@ def load_game(source: GameLike) -> Game:
         return source
     if isinstance(source, Mapping):
         return _game(source)
-    tables = _read(Path(source))
+    path = Path(source)
+    tables = read_tables(path, "TOML" if path.suffix.lower() == ".toml" else "JSON")
     try:
         return _game(tables)
     except InputError as error:
@@ -94,24 +93,6 @@ def check_shapes(shapes: Sequence[Shape], single_controller: bool, rewards: int 
         raise InputError(
             f"the game has {entries:,} rewards and transitions, over the limit of {MOST_ENTRIES:,}."
         )
-
-
-def _read(path: Path) -> Any:
-    kind, parse = (
-        ("TOML", tomllib.loads) if path.suffix.lower() == ".toml" else ("JSON", json.loads)
-    )
-    try:
-        if path.stat().st_size > LARGEST_FILE:
-            raise InputError(f"{path} is over {LARGEST_FILE:,} bytes, too large for a game.")
-        content = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"cannot read the game {path}: {error.strerror}.") from None
-    try:
-        return parse(content.decode("utf-8-sig"))
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8.") from None
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid {kind}: {error}.") from None
 
 
 def _game(tables: Any) -> Game:

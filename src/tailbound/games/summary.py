@@ -1,13 +1,13 @@
 """The closing lines of the game commands. Everything is `Text`, so names are never markup."""
 
 import numpy as np
-from rich import box
 from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
 from tailbound.games.model import SIDES, budget_names
 from tailbound.games.results import GameResult
+from tailbound.terminal import COLOURS, new_table
 
 _MOST_ROWS = 24
 
@@ -45,9 +45,7 @@ def _policies(result: GameResult) -> list[Table]:
         names = (result.names or {}).get(f"{side}_player")
         if not (names and result.feasible) or sum(map(len, policy)) > _MOST_ROWS:
             return []
-        table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
-        table.add_column("Layer")
-        table.add_column(f"State of {side}")
+        table = new_table("Layer", f"State of {side}")
         for action in names["actions"]:
             table.add_column(Text(action), justify="right")
         for layer, rows in enumerate(policy):
@@ -58,7 +56,7 @@ def _policies(result: GameResult) -> list[Table]:
 
 
 def _budgets(result: GameResult) -> Table:
-    table = Table("", "Limit", "Use", "Least", "Multiplier", box=box.SIMPLE_HEAD, pad_edge=False)
+    table = new_table("", "Limit", "Use", "Least", "Multiplier")
     for index, name in enumerate(budget_names(len(result.budget))):
         uses = (f"{row[index]:.6g}" for row in (result.budget, result.use, result.least_use))
         price = f"{result.multiplier[index]:.4g}" if result.multiplier else "none"
@@ -68,13 +66,13 @@ def _budgets(result: GameResult) -> Table:
 
 def _conclusion(result: GameResult) -> Text:
     if result.verdict == "met":
-        return Text.assemble(("The budget is met", "bold green"), ", by the game's own tables.")
+        return Text.assemble(("The budget is met", COLOURS["met"]), ", by the game's own tables.")
     if result.feasible:
         advice = f": it misses by {result.violation:.3g}. More --episodes may meet it."
-        return Text.assemble(("The budget is not met", "bold red"), advice)
+        return Text.assemble(("The budget is not met", COLOURS["not met"]), advice)
     worst = int(np.argmax(np.subtract(result.least_use, result.budget)))
     least, limit = result.least_use[worst], result.budget[worst]
     return Text.assemble(
-        (f"The {budget_names(len(result.budget))[worst]} is infeasible", "bold red"),
+        (f"The {budget_names(len(result.budget))[worst]} is infeasible", COLOURS["not met"]),
         f": the least that could be spent is {least:.10g}, which is over {limit:.10g}.",
     )

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tailbound.arrays import TINY, Array, Moments, blend, ratio
+from tailbound.arrays import TINY, Array, Moments, blend, following, last_step, ratio
 from tailbound.learn.gradients import CriticLesson, Layers, by_time, flat
 from tailbound.learn.parts import pooled
 from tailbound.learn.schedule import Schedule
@@ -54,7 +54,7 @@ class Situation(NamedTuple):
 
     @property
     def final(self) -> Array:
-        return self.running & ~_following(self.running)
+        return last_step(self.running)
 
 
 @dataclass(frozen=True)
@@ -126,10 +126,6 @@ def _combine(streams: Array, seen: Situation) -> Array:
     return streams[:, :agents] - seen.sharing * penalty
 
 
-def _following(series: Array) -> Array:
-    return jnp.concatenate([series[1:], jnp.zeros_like(series[:1])])
-
-
 def traced_sums(increments: Array, traces: Array) -> Array:
     """`sum_k trace**k * increments[t + k]` for each trace, as `[trace, time, ...]`."""
     traces = traces.reshape(-1, *[1] * (increments.ndim - 1)).astype(increments.dtype)
@@ -147,4 +143,4 @@ def advantages(streams: Array, values: Array, traces: Array) -> Array:
 
     Nothing is discounted here, so a violation at step 500 counts as much as its limit says.
     """
-    return traced_sums(streams + _following(values) - values, traces)
+    return traced_sums(streams + following(values) - values, traces)

@@ -13,7 +13,7 @@ from tailbound.errors import RunError
 from tailbound.learn.episodes import NONE, raise_faults, require_per
 from tailbound.learn.learner import Learner
 from tailbound.learn.settings import CANDIDATES, SELECTION_SHARE
-from tailbound.learn.simulator import Trainer
+from tailbound.learn.simulator import Simulator, Trainer
 from tailbound.learn.state import State, Sums
 from tailbound.policy.network import Network
 
@@ -66,6 +66,10 @@ class Loop:
         self.trainer, self.course = trainer, course
         self.seconds: float | None = None  # a budget for training and choosing, in place of steps
         self._rates: list[tuple[int, float]] = []
+
+    @classmethod
+    def start(cls, simulator: Simulator, learner: Learner, state: State) -> "Loop":
+        return cls(simulator.trainer(learner, state), Course.start(learner, state))
 
     @property
     def learner(self) -> Learner:

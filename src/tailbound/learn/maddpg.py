@@ -128,8 +128,7 @@ class Maddpg(Method):
             gradients += back((share * slope / (size + TINY), share[:, 0]))
         gradients.append(jax.grad(critic_loss)(memory.critic, jax.tree.map(flat, lesson)))
 
-        rates = [gains.learning_rate] * len(layers) + [gains.critic_rate]
-        rates = [rate * schedule.learning for rate in rates]
+        rates = optimiser.rates(gains, schedule, len(layers))
         new, moments = optimiser.step(
             (*layers, memory.critic), memory.optimiser, tuple(gradients), rates
         )

@@ -130,8 +130,7 @@ class OnPolicy(Method):
         parts = 1 if self._coma else divisor(episodes // plan.minibatches, share)
         critic_lesson = cut(critic_lesson, plan.minibatches * parts)
 
-        rates = [gains.learning_rate] * len(spaces) + [gains.critic_rate]
-        rates = [rate * schedule.learning for rate in rates]
+        rates = optimiser.rates(gains, schedule, len(spaces))
 
         def one_pass(index: Array, carry: Any) -> Any:
             weights, memory = carry

@@ -10,6 +10,8 @@ from jax.flatten_util import ravel_pytree
 
 from tailbound.arrays import Array
 from tailbound.learn.parts import AXIS
+from tailbound.learn.schedule import Schedule
+from tailbound.learn.settings import Gains
 
 _WARM_UP = 10  # steps
 
@@ -19,6 +21,12 @@ Memory: TypeAlias = optax.ScaleByAdamState
 def new_memory(weights: Any) -> Memory:
     zeros = np.zeros(sum(leaf.size for leaf in jax.tree.leaves(weights)), np.float32)
     return Memory(np.int32(0), zeros, zeros)
+
+
+def rates(gains: Gains, schedule: Schedule, teams: int, critics: int = 1) -> list[Array]:
+    """Today's rate for each network."""
+    first = [gains.learning_rate] * teams + [gains.critic_rate] * critics
+    return [rate * schedule.learning for rate in first]
 
 
 def step(

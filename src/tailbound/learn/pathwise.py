@@ -72,7 +72,7 @@ class Pathwise(Method):
             )
         )
         layers = tuple(actor.layers for actor in state.actors)
-        rates = [gains.learning_rate * schedule.learning] * len(layers)
+        rates = optimiser.rates(gains, schedule, len(layers), critics=0)
         layers, memory = optimiser.step(layers, state.method.optimiser, gradients, rates)
         usual = blend(usual, jnp.minimum(size, _STEEPEST * usual), schedule.recent)
         return layers, Memory(usual, memory)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from tailbound.arrays import Array, Moments, blend, ratio
+from tailbound.arrays import Array, Moments, before, blend, last_step, ratio
 from tailbound.learn.duals import Dual, Pressure, Rule, new_dual
 from tailbound.learn.margins import Aim
 from tailbound.learn.schedule import Schedule
@@ -131,9 +131,9 @@ class Penalty:
             return sample_weights(limit, samples) * over * ratio(length, state.recent.weight)
         over = samples.known.any(0) * over
         if limit.per == "episode_end":
-            return over * (running & ~_before(running[::-1])[::-1])
+            return over * last_step(running)
         # Paying each change as it happens sums to the same, and puts the blame near the cause.
-        return over - _before(over)
+        return over - before(over)
 
     @property
     def history_size(self) -> int:
@@ -146,9 +146,4 @@ class Penalty:
             return []
         so_far = samples.known * standardise(state.values, samples.values)
         over_the_line = self.constraint.past_the_line(samples, state.kind, state.progress)
-        return [_before(part) for part in (*so_far, 1.0 * over_the_line)]
-
-
-def _before(series: Array) -> Array:
-    """The series one step earlier, starting from zero."""
-    return jnp.concatenate([jnp.zeros_like(series[:1]), series[:-1]])
+        return [before(part) for part in (*so_far, 1.0 * over_the_line)]

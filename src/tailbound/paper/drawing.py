@@ -1,6 +1,5 @@
-"""What the figures share: their result, their seeds, their intervals and their look."""
+"""What the figures share: their result, their seeds and their intervals."""
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,9 +10,6 @@ from numpy.typing import ArrayLike
 from tailbound.arrays import Array
 from tailbound.errors import InputError
 from tailbound.risk.bounds import half_width
-
-# Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
-PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 
 
 class Result(NamedTuple):
@@ -42,20 +38,6 @@ def over_seeds(runs: ArrayLike) -> Estimate:
     """Student's interval on the mean of `runs`, which is `[seed, ...]`."""
     mean, reach = np.asarray(runs, dtype=float).mean(0), half_width(runs)
     return Estimate(mean, mean - reach, mean + reach)
-
-
-def panels(title: str, *labels: tuple[str, str, str]) -> tuple[Figure, Sequence[Axes]]:
-    """A row of panels, each given as its heading and the labels of its x and y axes."""
-    figure = Figure(figsize=(1 + 4.4 * len(labels), 4.4), dpi=150, layout="constrained")
-    figure.suptitle(title, fontweight="bold")
-    row = list(figure.subplots(1, len(labels), squeeze=False)[0])
-    for axes, (heading, x, y) in zip(row, labels, strict=True):
-        axes.set(xlabel=x, ylabel=y)
-        axes.set_title(heading, fontsize="medium")
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.grid(color="0.92")
-        axes.set_axisbelow(True)
-    return figure, row
 
 
 def draw_mean(

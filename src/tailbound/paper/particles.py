@@ -1,18 +1,17 @@
 """Figures 6 and 7: the structured critic (SC) crossed with the modified penalty (MP)."""
 
 from collections.abc import Mapping
-from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tailbound.arrays import Array, joined
-from tailbound.learn.loop import Course, Loop
+from tailbound.learn.loop import Loop
 from tailbound.learn.simulator import Purpose
-from tailbound.paper.drawing import PALETTE, Result, draw_mean, over_seeds, panels
+from tailbound.paper.drawing import Result, draw_mean, over_seeds
+from tailbound.pictures import PALETTE, panels
 from tailbound.risk.measures import cvar, occupation_measure, value_at_risk
 from tailbound.runs.planning import plan_run
-from tailbound.runs.progress import Bar
 from tailbound.runs.spec import load_spec
 from tailbound.runs.task import Workshop
 
@@ -57,7 +56,7 @@ class _Study(NamedTuple):
         task = self.workshop.task(spec)
         _, learner = plan_run(spec, task, task)
         state = learner.start()
-        loop = Loop(task.simulator.trainer(learner, state), Course.start(learner, state))
+        loop = Loop.start(task.simulator, learner, state)
         for _ in loop.run():
             pass
         evaluator, points = task.simulator.evaluator(state.actors, episodes), []
@@ -82,8 +81,8 @@ def _measures(sums: Array, rewards: Array, alpha: float | None) -> list[float]:
 
 def figures_6_and_7(seeds: int = 5, quick: bool = False) -> tuple[Result, Result]:
     """They share the runs with the raw penalty, which is the limit `mean <= 0`."""
-    with ExitStack() as stack:
-        study = _Study(Workshop(stack, Bar(False)), seeds, quick)
+    with Workshop.opened(False) as workshop:
+        study = _Study(workshop, seeds, quick)
         raw = {
             "neither": study.as_in_the_paper(_RAW, "generic"),
             "SC": study.as_in_the_paper(_RAW, "structured"),

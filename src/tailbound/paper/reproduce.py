@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from tailbound.files import write, write_json
 from tailbound.games.poster import poster_result
 from tailbound.learn.parts import claim_devices
 from tailbound.paper.drawing import Result, generators
@@ -26,7 +27,7 @@ def reproduce(
     claim_devices()
 
     def keep(number: int, result: Result) -> None:
-        run_folder.write(folder / f"figure_{number}.png", picture(result.figure, "png"))
+        write(folder / f"figure_{number}.png", picture(result.figure, "png"))
         numbers[f"figure_{number}"] = result.numbers
 
     with run_folder.locked(folder), Bar(progress) as bar:
@@ -38,5 +39,5 @@ def reproduce(
             keep(number, result)
         bar.stage("The poster")
         numbers["poster"] = poster_result(folder, seeds, quick)
-        run_folder.write_json(folder / "numbers.json", numbers)
+        write_json(folder / "numbers.json", numbers)
     return numbers

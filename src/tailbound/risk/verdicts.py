@@ -50,13 +50,20 @@ class LimitResult(BaseModel):
 def error_for_each(
     confidence: float, check_number: int, constraints: Sequence[Constraint]
 ) -> float:
+    return allowed_error(confidence, check_number, sum(len(c.components) for c in constraints))
+
+
+def allowed_error(confidence: float, check_number: int, bounds: int) -> float:
     """The chance of error that one bound may use.
 
     Check k gets `1 / (k (k + 1))` of the run's allowance, which sums to 1 over any number of
     checks, and shares it equally among all limits and components.
     """
-    bounds = max(1, sum(len(constraint.components) for constraint in constraints))
-    return (1 - confidence) / (check_number * (check_number + 1)) / bounds
+    return (1 - confidence) / (check_number * (check_number + 1)) / max(bounds, 1)
+
+
+def verdict_on(lower: float, upper: float, ceiling: float) -> Verdict:
+    return "met" if upper <= ceiling else "not met" if lower > ceiling else "undecided"
 
 
 def overall(verdicts: Iterable[Verdict]) -> Verdict:
@@ -93,13 +100,7 @@ def _judge(
             upper = math.inf
             note = f"{doubt}, so a rare spike could hide in it; give the signal a range"
 
-    verdict: Verdict = "undecided"
-    if upper <= constraint.ceiling:
-        verdict = "met"
-    elif lower > constraint.ceiling:
-        verdict = "not met"
-
-    needed = None
+    verdict, needed = verdict_on(lower, upper, constraint.ceiling), None
     if verdict == "undecided" and not note:
         gap = constraint.ceiling - estimate
         width = upper - estimate if gap > 0 else estimate - lower

@@ -8,10 +8,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
 from tailbound.arrays import Array, ratio
+from tailbound.pictures import PALETTE
 from tailbound.risk.constraints import Constraint
 from tailbound.risk.samples import Samples, Signal, sample_weights
 
-BLUE, ORANGE, RED, GREY = "#0072b2", "#e69f00", "#c0392b", "#666666"
+BLUE, ORANGE, RED = PALETTE[0], PALETTE[4], "#c0392b"
 _BINS = 60
 
 

@@ -4,7 +4,6 @@ import json
 import os
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -54,9 +53,7 @@ def check(
     # Under another spec a run keeps its seed, on which the numbering of its checks rests.
     used = load_spec(source, changes | ({"train.seed": own.train.seed} if own else {}))
 
-    with Bar(progress) as bar, ExitStack() as stack:
-        bar.stage("Compiling")
-        workshop = Workshop(stack, bar, env, scheduler)
+    with Workshop.opened(progress, env, scheduler) as workshop:
         if policy and folder:
             return _check_policy(workshop, used, policy, folder)
         function = _find(controller, used, source)

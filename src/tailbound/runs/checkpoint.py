@@ -12,10 +12,10 @@ import numpy as np
 
 from tailbound.arrays import Array
 from tailbound.errors import InputError
+from tailbound.files import write
 from tailbound.learn.learner import Learner
 from tailbound.learn.loop import Course, window_of
 from tailbound.policy.stored import Damaged, pack, unpack
-from tailbound.runs import folder as run_folder
 from tailbound.runs.spec import Spec, load_spec
 
 FORMAT = 1
@@ -55,7 +55,7 @@ def save(folder: Path, spec: Spec, learner: Learner, course: Course) -> None:
         "windows": len(course.windows),
         "checksum": _checksum(tensors),
     }
-    run_folder.write(folder / LATEST, pack(header, tensors), keep_old_as=folder / PREVIOUS)
+    write(folder / LATEST, pack(header, tensors), keep_old_as=folder / PREVIOUS)
 
 
 def load(folder: Path) -> Checkpoint | None:

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Mapping
-from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,6 @@ from tailbound.learn.simulator import Purpose
 from tailbound.risk.verdicts import LimitResult, error_for_each
 from tailbound.runs.checking import judge_all
 from tailbound.runs.planning import plan_run
-from tailbound.runs.progress import Bar
 from tailbound.runs.spec import SpecLike, load_spec
 from tailbound.runs.task import Workshop
 
@@ -43,10 +41,10 @@ def doctor(
 ) -> Diagnosis:
     """Play at random. It raises whatever `train` would before training, and writes nothing."""
     spec = load_spec(spec, overrides)
-    with Bar(progress) as bar, ExitStack() as stack:
-        bar.stage("Looking")
-        task = Workshop(stack, bar, env).task(spec)
-        _, learner = plan_run(spec, task, task)
+    with Workshop.opened(progress, env) as workshop:
+        task, judged = workshop.tasks(spec)
+        _, learner = plan_run(spec, task, judged)
+        workshop.bar.stage("Looking")
         layout, simulator, episodes = task.layout, task.simulator, _EPISODES
         if simulator.speeds:
             episodes = max(2, min(episodes, int(_SECONDS * simulator.speeds[1] / layout.length)))

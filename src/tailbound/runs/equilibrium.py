@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from tailbound.errors import InputError, suggest
-from tailbound.learn.loop import Course, Loop
+from tailbound.learn.loop import Loop
 from tailbound.learn.measurement import measure
 from tailbound.learn.selection import choose
 from tailbound.learn.simulator import Purpose
@@ -21,7 +20,6 @@ from tailbound.risk.verdicts import Verdict, error_for_each, overall
 from tailbound.runs import folder as run_folder
 from tailbound.runs.checking import judge_all
 from tailbound.runs.planning import plan_run, require_fit
-from tailbound.runs.progress import Bar
 from tailbound.runs.report import Report
 from tailbound.runs.spec import load_spec
 from tailbound.runs.task import Workshop
@@ -63,9 +61,8 @@ def equilibrium(
     changes["train.entropy"] = 0.0  # A bonus for randomness would first undo what was learned.
     spec, responses = load_spec(stored, changes), []
 
-    with Bar(progress) as bar, ExitStack() as stack:
-        bar.stage("Compiling")
-        task = Workshop(stack, bar, env).task(spec)
+    with Workshop.opened(progress, env) as workshop:
+        task, bar = workshop.task(spec), workshop.bar
         require_fit(policy.teams, task)
         _, learner = plan_run(spec, task, task)
         fresh = learner.start()
@@ -82,7 +79,7 @@ def equilibrium(
             index = task.layout.agents.index(agent)
             learning = np.eye(len(policy.agents), 1, -index, np.float32)
             state = fresh._replace(actors=actors, learning=learning)
-            loop = Loop(task.simulator.trainer(learner, state), Course.start(learner, state))
+            loop = Loop.start(task.simulator, learner, state)
             bar.stage(agent, loop.goal)
             for _ in loop.run():
                 bar.reach(loop.course.steps)

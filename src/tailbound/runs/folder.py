@@ -2,14 +2,14 @@
 
 import itertools
 import json
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from tailbound.errors import InputError, RunError
+from tailbound.errors import InputError
+from tailbound.files import write
 from tailbound.policy.stored import FILE_NAME as POLICY
 
 SPEC, VERSIONS, METRICS = "spec.toml", "versions.json", "metrics.csv"
@@ -82,22 +82,3 @@ def retire(folder: Path, check_number: int) -> None:
             write(earlier / name, (folder / name).read_bytes())
     (folder / REPORT).unlink()
     (folder / PAGE).unlink(missing_ok=True)
-
-
-def write(path: Path, content: bytes, keep_old_as: Path | None = None) -> None:
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-    except OSError as error:
-        partial.unlink(missing_ok=True)
-        raise RunError(f"cannot write {path}: {error.strerror}.") from None
-    if keep_old_as and path.exists():
-        path.replace(keep_old_as)
-    partial.replace(path)
-
-
-def write_json(path: Path, content: object) -> None:
-    write(path, (json.dumps(content, indent=2, ensure_ascii=False) + "\n").encode())

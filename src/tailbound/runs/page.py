@@ -9,6 +9,7 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
+from tailbound.files import write
 from tailbound.learn.loop import Window
 from tailbound.learn.measurement import Measurement, measure
 from tailbound.learn.simulator import Purpose
@@ -65,7 +66,7 @@ def write_page(
             spec=spec.to_toml(),
             image=_image,
         )
-    run_folder.write(report.folder / run_folder.PAGE, page.encode())
+    write(report.folder / run_folder.PAGE, page.encode())
 
 
 def _rivals(spec: Spec, task: Task, report: Report) -> dict[str, Measurement]:

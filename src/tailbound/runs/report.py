@@ -7,6 +7,7 @@ from typing import Any, Self
 from pydantic import BaseModel, Field, ValidationError
 
 from tailbound.errors import InputError
+from tailbound.files import write_json
 from tailbound.risk.verdicts import LimitResult, Verdict
 from tailbound.runs import folder as run_folder
 
@@ -48,4 +49,4 @@ class Report(BaseModel):
         return report.model_copy(update={"folder": Path(run)})
 
     def save(self, path: Path) -> None:
-        run_folder.write_json(path, self.model_dump())
+        write_json(path, self.model_dump())

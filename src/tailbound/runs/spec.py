@@ -13,6 +13,7 @@ from pydantic import Field, StrictBool, ValidationError
 
 from tailbound.envs.layout import LONGEST_HORIZON
 from tailbound.errors import InputError
+from tailbound.files import read_tables
 from tailbound.learn.settings import TrainSettings
 from tailbound.risk.limits import Limit
 from tailbound.risk.sizing import MOST_EPISODES
@@ -72,7 +73,8 @@ def load_spec(source: SpecLike, overrides: Mapping[str, Any] | None = None) -> S
     elif isinstance(source, Mapping):
         tables = copy.deepcopy(dict(source))
     else:
-        tables, folder = _read(Path(source)), Path(source).absolute().parent
+        tables = read_tables(Path(source), "TOML", LARGEST_FILE)
+        folder = Path(source).absolute().parent
     for key, value in (overrides or {}).items():
         if (
             key in _OTHER_BUDGET
@@ -106,9 +108,9 @@ def parse_values(text: str) -> tuple[str, list[Any]]:
     if not (equals and values.strip()):
         raise InputError(f"--vary takes KEY=A,B,C, such as train.steps=1e5,1e6, not '{text}'.")
     listed = _parse_value(f"[{values}]")
-    return key.strip(), listed if isinstance(listed, list) else [
-        *map(_parse_value, values.split(","))
-    ]
+    if not isinstance(listed, list):  # Bare words are no TOML.
+        listed = [_parse_value(word) for word in values.split(",")]
+    return key.strip(), listed
 
 
 def _parse_value(text: str) -> Any:
@@ -116,19 +118,6 @@ def _parse_value(text: str) -> Any:
         return tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
         return text.strip()
-
-
-def _read(path: Path) -> dict[str, Any]:
-    try:
-        if path.stat().st_size > LARGEST_FILE:
-            raise InputError(f"{path} is over {LARGEST_FILE:,} bytes, too large for a spec.")
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise InputError(f"cannot read the spec {path}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8.") from None
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {error}.") from None
 
 
 def _override(tables: dict[str, Any], key: str, value: Any) -> None:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from rich import box
 from rich.console import Group
 from rich.table import Table
 from rich.text import Text
@@ -12,11 +11,10 @@ from rich.text import Text
 from tailbound.risk.limits import percent
 from tailbound.risk.verdicts import LimitResult, Tail
 from tailbound.runs.report import Report
+from tailbound.terminal import COLOURS, new_table, plain_table
 
 if TYPE_CHECKING:
     from tailbound.runs.doctor import Diagnosis
-
-_COLOURS = {"met": "bold green", "not met": "bold red", "undecided": "bold yellow"}
 
 
 def summary(report: Report) -> Group:
@@ -25,7 +23,7 @@ def summary(report: Report) -> Group:
     if report.prices:
         parts.append(Text(f"Given up for the limits: {_by_agent(report.prices)}"))
     headline, rest = conclusion(report)
-    parts += [Text(), Text.assemble((headline, _COLOURS[report.verdict]), rest)]
+    parts += [Text(), Text.assemble((headline, COLOURS[report.verdict]), rest)]
     if report.check.policy:
         effort = f"{report.env_steps:,} training steps, " if report.env_steps else ""
         seconds = sum(report.seconds.values())
@@ -60,15 +58,6 @@ def diagnosis(found: "Diagnosis") -> Group:
     return Group(Text("\n".join(lines)), *([_limits(found.limits)] if found.limits else []))
 
 
-def plain_table(rows: Sequence[Mapping[str, str]]) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
-    for heading in rows[0]:
-        table.add_column(Text(heading))
-    for row in rows:
-        table.add_row(*map(Text, row.values()))
-    return table
-
-
 def sweep_table(rows: Sequence[Mapping[str, Any]], keys: Sequence[str]) -> Table:
     def interval(row: Mapping[str, Any]) -> str:
         if row["return"] is None:
@@ -91,7 +80,7 @@ def _by_agent(values: Mapping[str, float]) -> str:
 
 
 def _limits(limits: Sequence[LimitResult]) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, leading=1)
+    table = new_table(leading=1)
     table.add_column("Limit", max_width=70)
     for heading in ("Estimate", "Bound", "Verdict"):
         table.add_column(heading, no_wrap=True)
@@ -99,7 +88,7 @@ def _limits(limits: Sequence[LimitResult]) -> Table:
         description = Text.assemble(
             (limit.name, "bold"), "\n", limit.words, "\n", (detail(limit), "dim")
         )
-        verdict = Text(limit.verdict, _COLOURS[limit.verdict])
+        verdict = Text(limit.verdict, COLOURS[limit.verdict])
         table.add_row(description, Text(number(limit, limit.estimate)), Text(bound(limit)), verdict)
     return table
 

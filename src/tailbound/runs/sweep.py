@@ -15,6 +15,7 @@ from urllib.parse import quote
 
 from tailbound import interrupts
 from tailbound.errors import InputError, RunError
+from tailbound.files import write, write_json
 from tailbound.runs import folder as run_folder
 from tailbound.runs.cluster import Cluster, bundle
 from tailbound.runs.progress import Bar
@@ -58,7 +59,7 @@ def sweep(
         raise InputError(f"{folder} holds a sweep of another spec or other keys.")
 
     with run_folder.locked(folder), Bar(progress) as bar:
-        run_folder.write_json(folder / _PLAN, plan)
+        write_json(folder / _PLAN, plan)
         waiting = [job for job in jobs if not (job.folder / run_folder.REPORT).exists()]
         bar.stage("Sweeping", len(jobs), len(jobs) - len(waiting))
         failures = _work(waiting, len(jobs), folder, scheduler, bar) if waiting else {}
@@ -130,8 +131,7 @@ def _train(spec: Spec, folder: Path, sweep_folder: Path | None) -> None:
 
     while len(_compiled) > 4:
         del _compiled[next(iter(_compiled))]
-    with ExitStack() as stack:
-        workshop = Workshop(stack, Bar(False), compiled=_compiled, turns=sweep_folder)
+    with Workshop.opened(False, compiled=_compiled, turns=sweep_folder) as workshop:
         train_in(workshop, spec, folder, resume=True)
 
 
@@ -156,7 +156,7 @@ def _unpack(folder: Path, files: Mapping[str, bytes]) -> None:
     """The report comes last, since it marks the run as finished."""
     for name in sorted(files, key=lambda name: name == run_folder.REPORT):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        run_folder.write(folder / name, files[name])
+        write(folder / name, files[name])
 
 
 def _receive(job: Job, files: dict[str, bytes]) -> None:

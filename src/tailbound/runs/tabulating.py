@@ -7,9 +7,8 @@ from urllib.parse import quote
 
 import numpy as np
 
-from tailbound.pictures import picture
+from tailbound.files import write
 from tailbound.risk.bounds import half_width
-from tailbound.runs import folder as run_folder
 from tailbound.runs.report import Report
 from tailbound.runs.spreadsheet import as_csv
 
@@ -32,7 +31,7 @@ def tabulate(
     for index, own in enumerate(settings):
         groups.setdefault(str(own), []).append(index)
     rows = [_row(settings[group[0]], [results[i] for i in group]) for group in groups.values()]
-    run_folder.write(folder / "sweep.csv", as_csv(rows))
+    write(folder / "sweep.csv", as_csv(rows))
     for key in settings[0]:
         if key.startswith("limits") and all(isinstance(row[key], int | float) for row in rows):
             _plot(folder / f"return-by-{quote(key, safe='[]')}.png", rows, key, list(settings[0]))
@@ -65,6 +64,7 @@ def _row(settings: Mapping[str, Any], results: Sequence[Report | Exception]) -> 
 
 
 def _plot(path: Path, rows: Sequence[Mapping[str, Any]], key: str, keys: Sequence[str]) -> None:
+    from tailbound.pictures import picture
     from tailbound.runs import charts
 
     plot, lines = charts.axes(key, "total return"), dict[str, list[Any]]()
@@ -82,4 +82,4 @@ def _plot(path: Path, rows: Sequence[Mapping[str, Any]], key: str, keys: Sequenc
     plot.set_title("95% intervals; a cross where some seed missed a limit", fontsize=9)
     if len(keys) > 1 and lines:
         plot.legend(fontsize=8, frameon=False)
-    run_folder.write(path, picture(plot.figure, "png", dpi=180, bbox_inches="tight"))
+    write(path, picture(plot.figure, "png", dpi=180, bbox_inches="tight"))

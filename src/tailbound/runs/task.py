@@ -1,11 +1,11 @@
 """A spec's simulator and limits, built and matched to each other."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Executor
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from filelock import FileLock
 
@@ -58,8 +58,20 @@ class Workshop:
     compiled: dict[str, Compiled] = field(default_factory=dict)  # with their programs
     turns: Path | None = None  # a folder in which processes take turns to compile
 
+    @classmethod
+    @contextmanager
+    def opened(cls, progress: bool, *arguments: Any, **settings: Any) -> Iterator[Self]:
+        with Bar(progress) as bar, ExitStack() as stack:
+            bar.stage("Compiling")
+            yield cls(stack, bar, *arguments, **settings)
+
     def turn(self) -> AbstractContextManager[Any]:
         return FileLock(self.turns / TURNS) if self.turns else nullcontext()
+
+    def tasks(self, spec: Spec) -> tuple[Task, Task]:
+        """The one to train on, and the one to be judged on."""
+        task = self.task(spec)
+        return task, self.task(spec, for_check=True) if spec.check.options else task
 
     def task(self, spec: Spec, for_check: bool = False) -> Task:
         options = spec.env.options | (spec.check.options if for_check else {})

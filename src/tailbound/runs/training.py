@@ -15,6 +15,7 @@ import numpy as np
 
 from tailbound import interrupts
 from tailbound.errors import InputError, RunError, import_extra
+from tailbound.files import write, write_json
 from tailbound.learn.holdout import HeldOut
 from tailbound.learn.loop import Course, Loop
 from tailbound.learn.measurement import measure
@@ -25,7 +26,6 @@ from tailbound.runs import checkpoint, metrics
 from tailbound.runs import folder as run_folder
 from tailbound.runs.checking import run_check
 from tailbound.runs.planning import check_episodes, plan_run, training_seconds
-from tailbound.runs.progress import Bar
 from tailbound.runs.report import Report
 from tailbound.runs.resuming import reconcile
 from tailbound.runs.spec import Spec, SpecLike, load_spec
@@ -61,8 +61,8 @@ def train(
     if resume and out is None:
         raise InputError("--resume needs the run's folder as --out.")
     folder = run_folder.unused_folder(stem) if out is None else Path(out)
-    with Bar(progress) as bar, ExitStack() as stack:
-        return train_in(Workshop(stack, bar, env, scheduler), spec, folder, resume)
+    with Workshop.opened(progress, env, scheduler) as workshop:
+        return train_in(workshop, spec, folder, resume)
 
 
 def train_in(workshop: Workshop, spec: Spec, folder: Path, resume: bool) -> Report:
@@ -106,8 +106,7 @@ class Run:
         self.workshop, self.folder, self.bar = workshop, folder, workshop.bar
         self.bar.stage("Compiling")
         self.board = spec.train.tensorboard and import_extra("tensorboardX", "tensorboard")
-        task = workshop.task(spec)
-        self.judged = workshop.task(spec, for_check=True) if spec.check.options else task
+        task, self.judged = workshop.tasks(spec)
         self.spec, learner = plan_run(spec, task, self.judged)
         self.spec_text = self.spec.to_toml()
         learner, course = saved.restore(learner) if saved else (learner, None)
@@ -128,12 +127,12 @@ class Run:
         self.free: Report | None = None
 
     def open(self) -> None:
-        run_folder.write(self.folder / run_folder.SPEC, self.spec_text.encode())
+        write(self.folder / run_folder.SPEC, self.spec_text.encode())
         packages = ("tailbound", "jax", "jaxlib", "numpy", "scipy")
         versions = {"format": 1} | {name: version(name) for name in packages}
         machine = {"python": platform.python_version(), "system": platform.platform()}
         hardware = {"device": self.devices[0].device_kind, "devices": len(self.devices)}
-        run_folder.write_json(self.folder / run_folder.VERSIONS, versions | machine | hardware)
+        write_json(self.folder / run_folder.VERSIONS, versions | machine | hardware)
         if self.spec.train.prices or self.spec.train.sharing == "even":
             self._train_without_limits()
 
@@ -181,7 +180,7 @@ class Run:
         started, learner, course = time.perf_counter(), self.loop.learner, self.loop.course
         checkpoint.save(self.folder, self.spec, learner, course)
         if rows := [metrics.metrics(learner, window) for window in course.windows]:
-            run_folder.write(self.folder / run_folder.METRICS, as_csv(rows))
+            write(self.folder / run_folder.METRICS, as_csv(rows))
         return started + max(_SAVE_EVERY, (time.perf_counter() - started) / _SAVING_SHARE)
 
     def conclude(self) -> Report:
@@ -191,7 +190,7 @@ class Run:
         self.bar.stage("Choosing")
         chosen, steps = choose(self.loop, self.selector.result())
         policy = stored.Policy(learner.layout.teams, chosen.actors)
-        run_folder.write(folder / stored.FILE_NAME, policy.to_bytes())
+        write(folder / stored.FILE_NAME, policy.to_bytes())
         training = self.loop.course.seconds + time.perf_counter() - started
 
         policy = stored.load_policy(folder)  # What is judged is the file that ships.

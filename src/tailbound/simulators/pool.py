@@ -42,16 +42,22 @@ def _own_cores(place: int, count: int) -> list[int] | None:
     return sorted(os.sched_getaffinity(0))[place::count]
 
 
+def _environment(own: list[int] | None) -> dict[str, str]:
+    environment = {**_ONE_THREAD, **_SHARED_GPU, **os.environ}
+    # Dask sets this for its own workers, and it halves the speed of a compiled program.
+    environment.pop("MALLOC_TRIM_THRESHOLD_", None)
+    return environment | ({THREADS: str(min(len(own), cores()))} if own else {})
+
+
 class Worker:
     """A new interpreter, since a process that has started JAX must not fork."""
 
     def __init__(self, timeout: float | None, folder: str | None, own: list[int] | None) -> None:
-        threads = {THREADS: str(min(len(own), cores()))} if own else {}
         self.process = subprocess.Popen(
             [sys.executable, "-P", "-c", _PROGRAM],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env={**_ONE_THREAD, **_SHARED_GPU, **os.environ, **threads},
+            env=_environment(own),
             cwd=folder,
             start_new_session=True,  # Ctrl-C is for the parent, which saves and then stops us.
         )

@@ -12,8 +12,8 @@ import numpy as np
 from scipy.sparse.linalg import splu
 
 from tailbound.arrays import Array
-from tailbound.envs.feeder.files import read_text
 from tailbound.errors import InputError, import_extra
+from tailbound.files import read_text
 
 MOST_LOADS = 1_000  # and as many generators: the impedance matrix is dense
 MOST_BUSES = 10_000

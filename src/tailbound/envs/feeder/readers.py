@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tailbound.arrays import Array
-from tailbound.envs.feeder.files import read_text
 from tailbound.envs.feeder.options import Options
 from tailbound.envs.feeder.sheet import Sheet, at_line, plain
 from tailbound.envs.feeder.stamps import MINUTE, Clock, even_clock, read_clock
 from tailbound.errors import InputError, import_extra
+from tailbound.files import read_text
 
 _SIMBENCH_HOUSEHOLD = r"h0\w+pload"
 _TMY3_COLUMNS = ["Date (MM/DD/YYYY)", "Time (HH:MM)", "Dry-bulb (C)", "GHI (W/m^2)"]
