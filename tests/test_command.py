@@ -137,3 +137,8 @@ def test_an_impossible_limit_gives_the_nearest_policy(tmp_path, command):
     assert (status, limit["verdict"]) == (3, "not met")
     assert 0.55 < limit["estimate"] < 0.7  # the start alone gives 0.59
     assert "misses by" in " ".join(output.split())
+
+
+def test_doctor_finds_a_slip_in_the_options_of_the_check():
+    with pytest.raises(tailbound.InputError, match="did you mean 'start'"):
+        tailbound.doctor({"env": {"name": "particles"}, "check": {"options": {"stat": "safe"}}})

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from tailbound.arrays import Array
-from tailbound.policy.network import LEAK, Layer, forward, relu
+from tailbound.policy.network import LEAK, Activation, Layer, forward, relu
 
 _CHUNK_SAMPLES = 2560  # in one backward pass: few enough to stay in a CPU's cache
 _GPU_CHUNK_SAMPLES = 1_000_000
@@ -34,9 +34,38 @@ def outputs_of(layers: Layers, inputs: Array, hidden: Sequence[Array] = ()) -> A
 
     def recalled(depth: int, sums: Array) -> Array:
         # The first layer is narrow, so it costs less to compute again than to keep.
-        return _known_relu(sums, hidden[depth]) if depth else quick_relu(depth, sums)
+        return (
+            _known_relu(sums, hidden[depth].reshape(sums.shape))
+            if depth
+            else quick_relu(depth, sums)
+        )
 
-    return forward(layers, inputs, recalled if hidden else quick_relu)
+    return quick_forward(layers, inputs, recalled if hidden else quick_relu)
+
+
+def quick_forward(layers: Layers, inputs: Array, activate: Activation) -> Array:
+    """Agents that share weights go side by side, so that each layer is one wide product."""
+    agents, features, samples = inputs.shape
+    if len(layers[0].weight) == agents:
+        return forward(layers, inputs, activate)
+    first = layers[0]._replace(bias=layers[0].bias.T.repeat(samples, 2))
+    wide = inputs.swapaxes(0, 1).reshape(1, features, -1)
+    outputs = forward((first, *layers[1:]), wide, activate, _product)
+    return outputs.reshape(-1, agents, samples).swapaxes(0, 1)
+
+
+@jax.custom_vjp
+def _product(weight: Array, values: Array) -> Array:
+    """JAX's own gradient comes out with the samples first, and turning it costs as much again."""
+    return weight @ values
+
+
+def _product_slopes(given: tuple[Array, Array], pull: Array) -> tuple[Array, Array]:
+    (weight,), (values,) = given
+    return (pull[0] @ values.T)[None], (weight.T @ pull[0])[None]
+
+
+_product.defvjp(lambda *given: (_product(*given), given), _product_slopes)
 
 
 def quick_relu(depth: int, sums: Array) -> Array:

@@ -13,8 +13,8 @@ from tailbound.envs.base import Environment
 from tailbound.envs.inspection import split_mask
 from tailbound.envs.layout import Layout
 from tailbound.learn.episodes import Decisions, Episodes, Outcomes
-from tailbound.learn.gradients import quick_relu
-from tailbound.policy.network import Network, forward, standardise
+from tailbound.learn.gradients import quick_forward, quick_relu
+from tailbound.policy.network import Network, standardise
 from tailbound.policy.observations import TeamLayout
 from tailbound.risk.samples import Signal
 
@@ -95,11 +95,12 @@ def _decide(
         hidden.append(quick_relu(depth, sums))
         return hidden[-1]
 
-    outputs = forward(actor.layers, standardise(actor.inputs, values), remember)
+    outputs = quick_forward(actor.layers, standardise(actor.inputs, values), remember)
     drawn = team.actions.sample(outputs, mask, noise)
     log_probability, _ = team.actions.assess(outputs, mask, drawn)
     drawn = drawn if nudge is None else drawn + nudge
-    return Decisions(values, mask, drawn, log_probability[:, None], tuple(hidden))
+    kept = tuple(layer.reshape(len(layer), -1, episodes) for layer in hidden)
+    return Decisions(values, mask, drawn, log_probability[:, None], kept)
 
 
 def _report(values: Array, reported: Array) -> Signal:

@@ -1,9 +1,10 @@
 """A stack of small dense networks, one for each agent, for NumPy and JAX alike."""
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -11,6 +12,8 @@ from tailbound.arrays import Array, Moments, namespace
 
 LEAK = 0.1
 _FURTHEST_INPUT = 10  # in standard deviations
+
+Activation: TypeAlias = Callable[[int, Array], Array]  # of a layer's depth and its sums
 
 
 class Layer(NamedTuple):
@@ -52,9 +55,12 @@ def relu(depth: int, values: Array) -> Array:
 
 
 def forward(
-    layers: Sequence[Layer], values: Array, activate: Callable[[int, Array], Array] = relu
+    layers: Sequence[Layer],
+    values: Array,
+    activate: Activation = relu,
+    product: Callable[[Array, Array], Array] = operator.matmul,
 ) -> Array:
     """From standardised inputs to outputs, both `[agent, feature, sample]`."""
     for depth, layer in enumerate(layers[:-1]):
-        values = activate(depth, layer.weight @ values + layer.bias)
-    return layers[-1].weight @ values + layers[-1].bias
+        values = activate(depth, product(layer.weight, values) + layer.bias)
+    return product(layers[-1].weight, values) + layers[-1].bias
