@@ -2,6 +2,8 @@
 
 import csv
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -142,3 +144,25 @@ def test_an_impossible_limit_gives_the_nearest_policy(tmp_path, command):
 def test_doctor_finds_a_slip_in_the_options_of_the_check():
     with pytest.raises(tailbound.InputError, match="did you mean 'start'"):
         tailbound.doctor({"env": {"name": "particles"}, "check": {"options": {"stat": "safe"}}})
+
+
+@pytest.mark.parametrize(
+    ("name", "missing", "extra"),
+    [("chargers", "gymnasium", "simulators"), ("spread", "mpe2", "examples")],
+)
+def test_an_example_names_the_extra_that_it_lacks(name, missing, extra):
+    program = f"""
+import sys, tailbound.cli
+
+class Uninstalled:
+    def find_spec(name, *_):
+        if name == {missing!r}:
+            raise ModuleNotFoundError(name=name)
+
+sys.meta_path.insert(0, Uninstalled)
+sys.exit(tailbound.cli.main())
+"""
+    command = [sys.executable, "-c", program, "train", EXAMPLES / f"{name}.toml"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 2
+    assert f'pip install "tailbound[{extra}]"' in done.stderr

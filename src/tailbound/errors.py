@@ -10,6 +10,14 @@ from pathlib import Path
 from typing import Any
 
 _OURS = (f"{Path(__file__).parent}{os.sep}", "<frozen", contextlib.__file__, importlib.__file__)
+_EXTRAS = {
+    "simulators": ("gymnasium", "pettingzoo"),
+    "examples": ("mpe2", "opendssdirect"),
+    "feeder": ("pandapower", "pandas", "pvlib"),
+    "onnx": ("onnx",),
+    "tensorboard": ("tensorboardX",),
+    "dask": ("distributed",),
+}
 
 
 class InputError(ValueError):
@@ -48,11 +56,15 @@ def users_code(who: str) -> Iterator[None]:
         raise blame(who, error) from None
 
 
-def import_extra(module: str, extra: str) -> Any:
+def import_extra(module: str) -> Any:
+    """Import a module. If it or one that it imports comes with an extra, say which to install."""
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        raise InputError(
-            f"this needs {error.name}, which comes with the extra '{extra}': "
-            f'pip install "tailbound[{extra}]", or ".[{extra}]" in a clone.'
-        ) from None
+        for extra, modules in _EXTRAS.items():
+            if error.name in modules:
+                raise InputError(
+                    f"this needs {error.name}, which comes with the extra '{extra}': "
+                    f'pip install "tailbound[{extra}]", or ".[{extra}]" in a clone.'
+                ) from None
+        raise

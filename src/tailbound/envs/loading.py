@@ -11,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from tailbound.errors import InputError, suggest, users_code
+from tailbound.errors import InputError, import_extra, suggest, users_code
 
 BUILT_IN = {
     "particles": "tailbound.envs.particles:Particles",
@@ -78,7 +78,7 @@ def _import(name: str, folder: Path | None) -> ModuleType:
     if folder and importlib.machinery.PathFinder.find_spec(name.split(".")[0], [str(folder)]):
         full_name = f"{_package_for(folder)}.{name}"
     try:
-        return importlib.import_module(full_name)
+        return import_extra(full_name)
     except ModuleNotFoundError as error:
         if not f"{full_name}.".startswith(f"{error.name}."):
             raise  # The module was found, and one of its own imports failed.

@@ -35,7 +35,7 @@ def export(run: str | os.PathLike[str], onnx: str | os.PathLike[str]) -> dict[st
 
 @cache
 def _onnx() -> Any:
-    return import_extra("onnx", "onnx")
+    return import_extra("onnx")
 
 
 def _model(agent: str, team: TeamLayout, network: Network) -> Any:

@@ -51,7 +51,7 @@ class Cluster(Executor):
         self, address: str, files: Mapping[str, bytes], timeout: float | None, pinned: bool = False
     ) -> None:
         """When `pinned`, all jobs go to one process."""
-        distributed = import_extra("distributed", "dask")
+        distributed = import_extra("distributed")
         try:
             self._client = distributed.Client(
                 address, timeout=_CONNECT_SECONDS, set_as_default=False

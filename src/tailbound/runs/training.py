@@ -105,7 +105,7 @@ class Run:
         started = time.perf_counter()
         self.workshop, self.folder, self.bar = workshop, folder, workshop.bar
         self.bar.stage("Compiling")
-        self.board = spec.train.tensorboard and import_extra("tensorboardX", "tensorboard")
+        self.board = spec.train.tensorboard and import_extra("tensorboardX")
         task, self.judged = workshop.tasks(spec)
         self.spec, learner = plan_run(spec, task, self.judged)
         self.spec_text = self.spec.to_toml()

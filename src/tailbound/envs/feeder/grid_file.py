@@ -30,7 +30,7 @@ _MEANINGS = {
 
 
 def read_grid(path: Path) -> dict[str, Array]:
-    pandapower = import_extra("pandapower", "feeder")
+    pandapower = import_extra("pandapower")
     text = read_text(path)
     with warnings.catch_warnings(action="ignore"):
         try:

@@ -112,15 +112,13 @@ def _read_epw(path: Path) -> tuple[Clock, Array, Array]:
     table = _by_pvlib("read_epw", path, text)
     filled = [number for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     lines = np.array(filled[_EPW_HEADER_LINES:])
-    values = table[["temp_air", "ghi"]].apply(
-        import_extra("pandas", "feeder").to_numeric, errors="coerce"
-    )
+    values = table[["temp_air", "ghi"]].apply(import_extra("pandas").to_numeric, errors="coerce")
     # pvlib stamps these rows with the start of their hour.
     return _typical_clock(path, lines, table.index, 60), lines, values.to_numpy(float)
 
 
 def _by_pvlib(reader: str, path: Path, text: str) -> Any:
-    read = getattr(import_extra("pvlib.iotools", "feeder"), reader)
+    read = getattr(import_extra("pvlib.iotools"), reader)
     try:
         return read(io.StringIO(text))[0]
     except Exception as error:  # pandas raises many kinds

@@ -35,7 +35,7 @@ class Sheet:
     """The rows begin at the first line with a date and a number, under a header and any units."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.pandas = path, import_extra("pandas", "feeder")
+        self.path, self.pandas = path, import_extra("pandas")
         self._text = read_text(path)
         self._find_header()
 
