@@ -24,6 +24,7 @@ from tailbound.runs.task import Task, Workshop
 from tailbound.simulators.episode import Function
 
 _CONTROLLED_AGENT_STEPS = 500_000  # by default, where Python is called from a compiled rollout
+_OPEN_ENDED = "a rare, far longer episode could hide; state env.horizon to make the bound exact"
 
 
 def check(
@@ -149,6 +150,7 @@ def judge_all(task: Task, measured: Measurement, error: float, number: int) -> l
         for result in judge(constraint, samples, error, number):
             limit = constraint.limit
             by_length = limit.per_step or (limit.per == "episode_sum" and limit.kind != "chance")
-            result.approximate |= open_ended and by_length
+            if open_ended and by_length and not result.approximate:
+                result.approximate, result.note = True, result.note or _OPEN_ENDED
             results.append(result)
     return results
