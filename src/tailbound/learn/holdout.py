@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from concurrent.futures import Executor, Future
 from typing import NamedTuple
 
 import numpy as np
@@ -20,13 +21,13 @@ _STANDARD_ERRORS = 1.0
 
 
 class HeldOut(NamedTuple):
-    evaluator: Evaluator
+    evaluator: Future[Evaluator]
     share: float  # of the scenarios that are held out
     noise: float  # in spreads: how far the check's scenarios may differ from ours by chance
 
     @classmethod
     def split(
-        cls, simulator: Simulator, judged: Simulator, actors: Sequence[Network]
+        cls, simulator: Simulator, judged: Simulator, actors: Sequence[Network], later: Executor
     ) -> tuple[Simulator, "HeldOut | None"]:
         """The simulator to train on, and what is held out of it."""
         if judged is simulator or not (isinstance(simulator, Compiled) and simulator.signals):
@@ -35,7 +36,7 @@ class HeldOut(NamedTuple):
             return simulator, None
         assert isinstance(judged, Compiled)
         ours, held, theirs = (s.env.scenarios or math.inf for s in (simulator, halves[1], judged))
-        evaluator = halves[1].evaluator(actors, _EPISODES)
+        evaluator = later.submit(halves[1].evaluator, actors, _EPISODES)
         return halves[0], cls(evaluator, held / ours, math.sqrt(1 / ours + 1 / theirs))
 
     def allow(self, learner: Learner, course: Course) -> Course:
@@ -43,7 +44,8 @@ class HeldOut(NamedTuple):
         if len(course.windows) % _EVERY:
             return course
         recent, seed = merge(course.windows[-1:]), learner.plan.settings.seed
-        chunks = self.evaluator(recent.actors, seed, Purpose.STUDY, _EPISODES, "in held-out play")
+        evaluator = self.evaluator.result()
+        chunks = evaluator(recent.actors, seed, Purpose.STUDY, _EPISODES, "in held-out play")
         risks, spreads = measure(learner.constraints, chunks).risks(learner.constraints)
         gap = self.share * np.maximum(risks - recent.risks, 0)
         spreads = np.sqrt(self.share * spreads**2 + (1 - self.share) * recent.spreads**2)

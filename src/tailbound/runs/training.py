@@ -112,11 +112,12 @@ class Run:
         learner, course = saved.restore(learner) if saved else (learner, None)
         course = course or Course.start(learner, learner.start())
         actors, episodes = course.state.actors, learner.plan.selection_episodes
-        simulator, self.held_out = HeldOut.split(task.simulator, self.judged.simulator, actors)
-
-        trainer = simulator.trainer(learner, course.state)
-        # These are needed only after training, so they are made while it compiles and runs.
+        # Evaluators are not needed at first, so they are made while training compiles and runs.
         later = workshop.stack.enter_context(ThreadPoolExecutor(1))
+        simulator, self.held_out = HeldOut.split(
+            task.simulator, self.judged.simulator, actors, later
+        )
+        trainer = simulator.trainer(learner, course.state)
         self.selector = later.submit(simulator.evaluator, actors, episodes)
         self.checker = later.submit(self.judged.simulator.evaluator, actors, episodes)
         self.loop = Loop(trainer, course._replace(ended=course.ended and not extended))
