@@ -1,5 +1,7 @@
 """Training on tasks whose answer is known."""
 
+import csv
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,6 +13,8 @@ import tailbound
 from tailbound import InputError, RunError
 from tailbound.envs import Box, Discrete, Environment, MultiDiscrete, Step, Team
 from tailbound.learn.critics import advantages
+from tailbound.runs.planning import plan_run
+from tailbound.runs.task import Workshop
 
 
 def train(folder, env, limits=None, **settings):
@@ -194,3 +198,47 @@ def test_advantages_run_from_one_step_errors_to_whole_returns():
     one_step, whole = advantages(jnp.array(rewards), jnp.array(values), jnp.array([0.0, 1.0]))
     np.testing.assert_allclose(one_step[:-1], rewards[:-1] + np.diff(values, axis=0), atol=1e-6)
     np.testing.assert_allclose(whole, rewards[::-1].cumsum(0)[::-1] - values, atol=1e-5)
+
+
+class Days(Environment):
+    """Work pays, and a day's wear is higher on those days that are held out."""
+
+    teams, horizon = (Team(["worker"], Discrete(2)),), 10
+
+    def __init__(self, wear=(1, 1, 1, 1.5)):
+        self.wear, self.scenarios = jnp.array(wear, float), len(wear)
+
+    def split(self):
+        return Days(self.wear[:-1].tolist()), Days(self.wear[-1:].tolist())
+
+    def reset(self, key):
+        return jax.random.choice(key, self.wear)
+
+    def observe(self, wear):
+        return [jnp.ones((1, 1))]
+
+    def step(self, wear, actions, key):
+        return Step(wear, 1.0 * actions[0], {"wear": wear * actions[0]})
+
+
+def test_held_out_scenarios_widen_the_margin(tmp_path):
+    spec = {
+        "limits": [{"signal": "wear", "kind": "mean", "at_most": 0.5, "range": [0, 2]}],
+        "train": {"steps": 1e6, "hidden": [8]},
+        "check": {"options": {"wear": [1, 1.1, 1.2, 1.5]}},
+    }
+    report = tailbound.train(spec, tmp_path, env=Days)
+    *_, last = csv.DictReader((tmp_path / "metrics.csv").read_text().splitlines())
+    assert report.verdict == "met"
+    # The check's days wear 1.2 times as much as those trained on.
+    assert 0.25 < float(last["target: mean of wear"]) < 0.5 / 1.2
+
+
+def test_a_policy_just_past_its_aim_may_still_be_chosen():
+    spec = tailbound.load_spec({"env": {"name": "particles"}, "limits": [CVAR]})
+    with Workshop.opened(False) as workshop:
+        (margin,) = plan_run(spec, *workshop.tasks(spec))[1].margins
+    spread, allowance = np.float64(0.01), 0.1
+    aim = margin.aim.target(spread, spread, np.float64(22), allowance)
+    assert margin.shortfall(aim + allowance / 10, spread, 10_000, allowance) < 0
+    assert margin.shortfall(aim + allowance / 2, spread, 10_000, allowance) > 0

@@ -74,8 +74,11 @@ class Margin(NamedTuple):
             by_weight=constant * self.constraint.heaviest,
         )
 
-    def shortfall(self, risk: float, spread: float, episodes: int) -> float:
+    def shortfall(self, risk: float, spread: float, episodes: int, allowance: float) -> float:
         """How far a measured risk is from being safely shown. It is negative if it is."""
         asked = (self.constraint.limit.margin or 0) - _SURE * spread / math.sqrt(episodes)
         slope, constant = self._width(episodes, _SURE)
+        # Training only circles its aim. Asked for all of it, the last policy would lose to an
+        # early, timid one half the time.
+        risk += allowance * _SURE / _AIM
         return risk + max(slope * spread + constant, asked) - self.constraint.ceiling

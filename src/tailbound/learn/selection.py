@@ -1,6 +1,7 @@
 """Choose the policy to ship, on episodes that neither training nor the check sees."""
 
 from collections.abc import Sequence
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -63,12 +64,10 @@ class _Judge(NamedTuple):
     def shortfalls(self, windows: Sequence[Window]) -> Array:
         """`[window, row]`, on a scale that makes different limits comparable."""
         margins = [m for m in self.learner.margins for _ in m.constraint.components]
-        gaps: Array = self.allowances + np.array(
-            [
-                [m.shortfall(w.risks[i], w.spreads[i], w.episodes) for i, m in enumerate(margins)]
-                for w in windows
-            ]
-        )
+        gaps: Array = np.zeros((len(windows), len(margins)))
+        for (index, window), (row, margin) in product(enumerate(windows), enumerate(margins)):
+            risk, spread, allowance = window.risks[row], window.spreads[row], self.allowances[row]
+            gaps[index, row] = margin.shortfall(risk, spread, window.episodes, allowance)
         return gaps / (np.mean([w.spreads for w in windows], 0) + abs(gaps).mean(0) + TINY)
 
 
