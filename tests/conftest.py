@@ -2,6 +2,7 @@ import shutil
 
 import pytest
 from common import EXAMPLES
+from filelock import FileLock
 from hypothesis import settings
 
 import tailbound
@@ -14,9 +15,12 @@ claim_devices()  # before any test can start JAX with a single device
 
 
 @pytest.fixture(scope="session")
-def example_run(tmp_path_factory):
-    """The README's example, which tests must not change."""
-    return tailbound.train(EXAMPLES / "particles.toml", tmp_path_factory.mktemp("example"))
+def example_run(tmp_path_factory, worker_id):
+    """The README's example, trained once for all of pytest's workers. Tests must not change it."""
+    own = tmp_path_factory.getbasetemp()
+    shared = own if worker_id == "master" else own.parent
+    with FileLock(shared / "example.lock"):
+        return tailbound.train(EXAMPLES / "particles.toml", shared / "example", resume=True)
 
 
 @pytest.fixture
