@@ -12,7 +12,7 @@ from jaxmarl.environments.spaces import Discrete
 
 import tailbound
 from tailbound import InputError, RunError
-from tailbound.envs.adapters.jaxmarl import JaxMarl
+from tailbound.envs.compiled.jaxmarl import JaxMarl
 from tailbound.envs.inspection import inspect_environment
 from tailbound.rollout.actors import RandomActor
 from tailbound.rollout.compiled.scan import rollout

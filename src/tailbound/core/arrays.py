@@ -4,8 +4,10 @@ Types give their shapes in jaxtyping's notation, as in `Float[Array, "time agent
 episode is always the last axis, since a long last axis is what a CPU vectorises over.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 # To a type checker jaxtyping's names are just this, and importing it would slow every worker.
 from typing import Annotated as Bool
@@ -19,7 +21,7 @@ from numpy.typing import NDArray
 if TYPE_CHECKING:
     import jax
 
-    type Array = NDArray[Any] | jax.Array
+    Array: TypeAlias = NDArray[Any] | jax.Array
 else:
     Array = Any
 
@@ -30,7 +32,10 @@ TINY = 1e-30
 
 def namespace(array: Array) -> Any:
     """`numpy` or `jax.numpy`, whichever made the array."""
-    return array.__array_namespace__()
+    try:
+        return array.__array_namespace__()
+    except AttributeError:  # NumPy 1, under `env.python`
+        return np
 
 
 def ratio(top: Array | float, bottom: Array) -> Array:

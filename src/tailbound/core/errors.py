@@ -1,5 +1,7 @@
 """The ways in which a command fails with a sentence instead of a traceback."""
 
+from __future__ import annotations
+
 import contextlib
 import importlib
 import os
@@ -29,6 +31,14 @@ class RunError(RuntimeError):
     """The simulator or the learner produced something unusable. The command exits with status 1."""
 
 
+class MissingFile(RunError):
+    """The user's code did not find a file."""
+
+
+class MissingModule(RunError):
+    """The user's code imports what is not installed."""
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """The end of a sentence about an unknown `word`: the nearest known one, or all of them."""
     known = list(known)
@@ -42,8 +52,10 @@ def blame(who: str, error: BaseException, place: str = "") -> RunError:
     report = traceback.TracebackException.from_exception(error)
     report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(_OURS)]
     message = str(error).partition("\n")[0].rstrip(".")
-    blamed = RunError(f"{who} raised {type(error).__name__}{place}: {message}.")
-    blamed.add_note("".join(report.format()).rstrip())
+    kinds = {FileNotFoundError: MissingFile, ModuleNotFoundError: MissingModule}
+    kind = next((own for raised, own in kinds.items() if isinstance(error, raised)), RunError)
+    blamed = kind(f"{who} raised {type(error).__name__}{place}: {message}.")
+    blamed.__notes__ = ["".join(report.format()).rstrip()]
     return blamed
 
 
@@ -51,7 +63,7 @@ def blame(who: str, error: BaseException, place: str = "") -> RunError:
 def users_code(who: str) -> Iterator[None]:
     try:
         yield
-    except InputError, RunError:
+    except (InputError, RunError):
         raise
     except (Exception, SystemExit) as error:
         raise blame(who, error) from None

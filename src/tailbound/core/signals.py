@@ -1,5 +1,7 @@
 """Signals: the numbers that a simulator reports, and that limits are about."""
 
+from __future__ import annotations
+
 import math
 from typing import NamedTuple
 

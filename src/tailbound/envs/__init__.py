@@ -1,5 +1,7 @@
 """The interface for simulators written in JAX, and the built-in tasks."""
 
+from __future__ import annotations
+
 from importlib import import_module
 from typing import Any
 

@@ -1,5 +1,7 @@
 """Other libraries' spaces, known by their class names, since each library has its own classes."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 

@@ -1,6 +1,7 @@
 """Find the function that `env.name` names, and call it with the spec's options."""
 
-import annotationlib
+from __future__ import annotations
+
 import hashlib
 import importlib
 import importlib.machinery
@@ -14,6 +15,7 @@ from typing import Any
 
 from tailbound.core.errors import InputError, import_extra, suggest, users_code
 from tailbound.envs.sources import is_users
+from tailbound.workers import worker
 
 BUILT_IN = {
     "particles": "tailbound.envs.particles:Particles",
@@ -26,7 +28,11 @@ _imported: dict[str, tuple[Path, str, bytes | None]] = {}  # each module's folde
 
 def signature_of(function: Callable[..., Any]) -> inspect.Signature:
     """A user's annotations may name what only a type checker imports."""
-    return inspect.signature(function, annotation_format=annotationlib.Format.FORWARDREF)
+    if sys.version_info < (3, 14):
+        return inspect.signature(function)
+    from annotationlib import Format
+
+    return inspect.signature(function, annotation_format=Format.FORWARDREF)
 
 
 def find_function(name: str, folder: Path | None) -> Callable[..., Any]:
@@ -90,7 +96,7 @@ def _import(name: str, folder: Path | None) -> ModuleType:
         _forget_stale(folder)
     before = set(sys.modules)
     try:
-        return import_extra(full_name)
+        return (importlib.import_module if worker.guest else import_extra)(full_name)
     except ModuleNotFoundError as error:
         if not f"{full_name}.".startswith(f"{error.name}."):
             raise  # The module was found, and one of its own imports failed.

@@ -1,5 +1,7 @@
 """Which files are the user's, and which of them a simulator reads."""
 
+from __future__ import annotations
+
 import os
 import sys
 import sysconfig
@@ -17,9 +19,16 @@ INSTALLED = ("site-packages", "dist-packages")
 @cache
 def is_users(file: str | None) -> bool:
     """Whether a file is neither installed, nor Python's, the system's or ours."""
-    if not file or any(part in INSTALLED for part in Path(file).parts):
-        return False
-    return not any(Path(file).is_relative_to(folder) for folder in _SYSTEM)
+    return bool(file and not _is_installed(file) and not _is_systems(file))
+
+
+def _is_installed(file: str) -> bool:
+    return any(part in INSTALLED for part in Path(file).parts)
+
+
+def _is_systems(file: str) -> bool:
+    inside = any(Path(file).is_relative_to(folder) for folder in _SYSTEM)
+    return inside and not _is_installed(file)
 
 
 def source_of(thing: Any) -> str | None:
@@ -65,3 +74,5 @@ def files_opened(since_start: bool = False) -> Iterator[Opened]:
         opened.read.update(
             file for m in new if (file := getattr(m, "__dict__", {}).get("__file__"))
         )
+        # Only this interpreter knows which files are its own.
+        opened.read.difference_update([file for file in opened.read if _is_systems(file)])

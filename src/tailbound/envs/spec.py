@@ -1,5 +1,7 @@
 """What is known of a simulator, whichever kind it is."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
@@ -58,7 +60,7 @@ def signal_range(ranges: Mapping[str, Any], name: str) -> tuple[float, float]:
     """The range that a simulator declares."""
     try:
         low, high = map(float, ranges.get(name, (-math.inf, math.inf)))
-    except TypeError, ValueError:
+    except (TypeError, ValueError):
         low = high = math.nan
     if not low <= high:
         raise InputError(f"the simulator's ranges must give '{name}' as (low, high).")

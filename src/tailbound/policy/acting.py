@@ -1,5 +1,7 @@
 """From observations to actions. Training, the check, `Policy.act` and ONNX all run this code."""
 
+from __future__ import annotations
+
 from typing import Any, NamedTuple
 
 import numpy as np

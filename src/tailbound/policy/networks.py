@@ -1,21 +1,26 @@
 """The networks of a team's agents, written once for NumPy and JAX."""
 
+from __future__ import annotations
+
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple, Protocol, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
 from tailbound.core.arrays import Array, Float, Moments, namespace
 
+if TYPE_CHECKING:
+    from typing import Self
+
 LEAK = 0.1
 COLD = 0.01  # the temperature of a policy that all but always takes its likeliest action
 _FURTHEST_INPUT = 10  # in standard deviations
 
-type Features = Float[Array, "agent feature sample"]
-type Activation = Callable[[int, Array], Array]  # of a layer's depth and pre-activations
+Features: TypeAlias = Float[Array, "agent feature sample"]
+Activation: TypeAlias = Callable[[int, Array], Array]  # of a layer's depth and pre-activations
 
 
 class Layer(NamedTuple):
@@ -25,7 +30,7 @@ class Layer(NamedTuple):
     bias: Float[Array, "#agent out 1"]
 
 
-type Dense = Callable[[Sequence[Layer], Features], Features]
+Dense: TypeAlias = Callable[[Sequence[Layer], Features], Features]
 
 
 def leaky_relu(depth: int, values: Array) -> Array:

@@ -1,5 +1,7 @@
 """What a team observes, and how that becomes a network's inputs."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -132,7 +134,7 @@ def _find(seen: Any, path: Path) -> Any:
     try:
         for key in path:
             seen = seen[key]
-    except LookupError, TypeError:
+    except (LookupError, TypeError):
         raise ValueError(f"has nothing{at(path)}") from None
     return seen
 

@@ -4,12 +4,14 @@ Arrays are `[agent, feature, sample]`. `sample` turns a network's outputs and st
 raw action, and `actions` turns that into what the simulator is given.
 """
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
 from itertools import accumulate, pairwise
 from operator import add, getitem
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,7 +22,7 @@ from tailbound.core.errors import InputError
 _FORBIDDEN = -1e30
 _LOG_STDS = (math.log(0.01), math.log(1.0))  # in half-widths of the box
 
-type Path = tuple[str | int, ...]  # the keys that lead into dictionaries and tuples
+Path: TypeAlias = tuple[str | int, ...]  # the keys that lead into dictionaries and tuples
 
 
 class MultiDiscrete:
@@ -304,7 +306,7 @@ def _side_by_side(parts: Sequence[Array]) -> Array:
     return namespace(parts[0]).concatenate([part.astype(np.float32) for part in parts], 1)
 
 
-type Space = MultiDiscrete | Box | Composite
+Space: TypeAlias = MultiDiscrete | Box | Composite
 
 
 def usable_noise(space: Space, noise: Array) -> Array:

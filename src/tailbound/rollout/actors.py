@@ -1,5 +1,7 @@
 """Whatever chooses the actions: a policy, chance, or a user's controller."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -63,7 +65,7 @@ class PolicyActor(NamedTuple):
         return [own.network.initial_carry(len(rngs)) for own in self.params]
 
     def act(self, inputs: Sequence[TeamInput], carry: Any) -> tuple[list[Choice], Any]:
-        results = list(map(act, self.params, inputs, carry, strict=True))
+        results = [act(*own) for own in zip(self.params, inputs, carry, strict=True)]
         choices = [
             Choice(given.space.actions(raw_actions), raw_actions, outputs)
             for given, (raw_actions, outputs, _) in zip(inputs, results, strict=True)

@@ -20,6 +20,7 @@ class History(BaseModel):
     starts_repeat: bool = True  # as on a grid, so that a repeated start is no sign of a record
     names: list[str] = Field(default_factory=list)  # of a JAX environment's scenarios
     also_seen: list[str] = Field(default_factory=list)  # by a run that this one started from
+    inner_state: bool = False  # whether its critic sees a `state()` that wrappers hide
     longest: int = 0  # episode
     cut: bool = False  # whether `env.horizon` ended any
 

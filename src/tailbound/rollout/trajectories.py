@@ -1,7 +1,9 @@
 """Whole episodes side by side, as a collector hands them over. Padding is zero."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -11,7 +13,7 @@ from tailbound.envs.spec import EnvSpec
 from tailbound.policy.networks import TeamParams, standardise
 
 # From a cotangent of the rewards and of the signals' values, each team's gradient in its actions.
-type Pullback = Callable[[tuple[Array, dict[str, Array]]], tuple[Sequence[Array]]]
+Pullback: TypeAlias = Callable[[tuple[Array, dict[str, Array]]], tuple[Sequence[Array]]]
 
 
 class Decisions(NamedTuple):

@@ -36,7 +36,9 @@ _FEWEST_TO_LOOK = 100  # episodes; in a shorter run, looking for delays would ta
 def new_history(spec: Spec, task: Task) -> History:
     """With no limit there is no verdict, and so nothing to hold out for."""
     holdout = _HOLDOUT * bool(spec.limits) if spec.check.holdout is None else spec.check.holdout
-    history = History(folder=spec.env.folder, options=dict(task.evaluator.options))
+    history = History(
+        folder=spec.env.folder, options=dict(task.evaluator.options), inner_state=True
+    )
     return task.collector.begin(history, holdout)
 
 

@@ -7,7 +7,10 @@ from tailbound.core.errors import InputError
 from tailbound.runs.spec import Spec, load_spec
 
 _BUDGETS = ("steps", "minutes")
-_FREE = {"env": {"folder", "timeout", "files"}, "train": {*_BUDGETS, "cores", "tensorboard"}}
+_FREE = {
+    "env": {"folder", "python", "timeout", "files"},
+    "train": {*_BUDGETS, "cores", "tensorboard"},
+}
 
 
 def reconcile(asked: Spec, stored: Spec, checked: bool) -> tuple[Spec, bool]:

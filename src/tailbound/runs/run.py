@@ -92,6 +92,7 @@ class Run:
             import_extra("tensorboardX")
         if (start := Start.of(asked, folder, bool(saved))) and start.policy:
             factory.suit(start.policy.teams)
+        factory.inner_state = history is None or history.inner_state
         task, judged = factory.tasks(asked)
         asked = start.fitted(asked, task) if start else asked
         if history is None:

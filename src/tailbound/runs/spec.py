@@ -33,6 +33,7 @@ class EnvSettings(Table):
     signals: str | None = None
     scenario: str | None = None
     action_bounds: tuple[Number, Number] | None = None
+    python: Annotated[str, Field(min_length=1)] | None = None
     timeout: Positive | None = None
     files: tuple[Annotated[str, Field(pattern=r"^[^/\\]")], ...] = ()
 

@@ -3,7 +3,14 @@
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, chdir, contextmanager, nullcontext
+from contextlib import (
+    AbstractContextManager,
+    ExitStack,
+    chdir,
+    contextmanager,
+    nullcontext,
+    suppress,
+)
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
@@ -11,16 +18,16 @@ from typing import Any, NamedTuple, Self
 
 from filelock import FileLock
 
-from tailbound.core.errors import InputError, users_code
+from tailbound.core.errors import InputError, MissingFile, users_code
 from tailbound.core.progress import Bar
 from tailbound.core.signals import SignalInfo
 from tailbound.envs.adapters import adapt
 from tailbound.envs.base import Environment
 from tailbound.envs.fingerprint import Fingerprint, take_fingerprint
 from tailbound.envs.foreign import is_a
-from tailbound.envs.loading import build
+from tailbound.envs.loading import BUILT_IN, build
 from tailbound.envs.python.factory import EnvConfig, FunctionRef
-from tailbound.envs.python.sending import snapshot
+from tailbound.envs.python.snapshots import snapshot
 from tailbound.envs.sources import Opened, files_opened, source_of
 from tailbound.envs.spec import EnvSpec
 from tailbound.evaluate.evaluator import Evaluator
@@ -38,6 +45,7 @@ from tailbound.runs.folder import TURNS
 from tailbound.runs.spec import Spec
 from tailbound.workers.cluster import Cluster
 from tailbound.workers.devices import claim_devices, cores, jax_defaults
+from tailbound.workers.guest import Guest
 from tailbound.workers.pool import Workers
 
 
@@ -85,6 +93,7 @@ class TaskFactory:
     compiled: dict[str, Built] = field(default_factory=dict)  # which may outlive the factory
     turns: Path | None = None  # a folder in which processes take turns to compile
     masks: bool = True  # whether to use those that come beside the observations
+    inner_state: bool = True  # whether to look for `state()` inside wrappers
     _in_workers: dict[str, Built] = field(default_factory=dict)
 
     @classmethod
@@ -117,19 +126,42 @@ class TaskFactory:
         key = str((spec.env, options, watched, spec.train.cores))
         built = self.compiled.get(key) or self._in_workers.get(key)
         if built is None or built.fingerprint.changes_on_disk(spec.env.folder):
-            config = self._config(spec, options)
-            # A solver may change the folder that we work in, as OpenDSS does.
-            with users_code("building the simulator"), chdir(Path.cwd()), files_opened() as files:
-                env = self._jax_environment(config, spec)
-                inspected = env and _inspected(env, spec)
-            if env and inspected:
-                built = self.compiled[key] = self._compiled(spec, config, files, env, *inspected)
-            else:
-                built = self._in_workers[key] = self._pooled(spec, config, for_check)
+            built = self._wherever_its_files_are(spec, self._config(spec, options), for_check)
+            kept = (
+                self._in_workers if isinstance(built.collector, ProcessCollector) else self.compiled
+            )
+            kept[key] = built
         constraints = _constraints(spec, built.collector.env_spec)
         plain = json.loads(json.dumps(options, default=str))
         evaluator = built.evaluator(built.collector, constraints, plain)
         return Task(built.collector, constraints, evaluator, built.fingerprint)
+
+    def _wherever_its_files_are(self, spec: Spec, config: EnvConfig, for_check: bool) -> Built:
+        """Beside the spec first, and then where the command runs, as for a module."""
+        try:
+            return self._built(spec, config, for_check)
+        except MissingFile:
+            if Path(config.folder or "").resolve() != Path.cwd():
+                with suppress(MissingFile):
+                    return self._built(spec, config._replace(folder=None), for_check)
+            raise
+
+    def _built(self, spec: Spec, config: EnvConfig, for_check: bool) -> Built:
+        if spec.env.python:
+            if self.env is not None or config.make.name in BUILT_IN:
+                raise InputError(
+                    "env.python needs a simulator that env.name gives as module:function."
+                )
+            guest = Guest.find(spec.env.python, spec.env.folder)
+            return self._pooled(spec, config._replace(python=guest.python), for_check, guest)
+        # A solver may change the folder that we work in, as OpenDSS does.
+        inside = chdir(config.folder or Path.cwd())
+        with users_code("building the simulator"), inside, files_opened() as files:
+            env = self._jax_environment(config, spec)
+            inspected = env and _inspected(env, spec)
+        if env and inspected:
+            return self._compiled(spec, config, files, env, *inspected)
+        return self._pooled(spec, config, for_check, None)
 
     def _config(self, spec: Spec, options: Mapping[str, Any]) -> EnvConfig:
         env = spec.env
@@ -150,6 +182,8 @@ class TaskFactory:
             env.scenario,
             self.masks,
             env.action_bounds,
+            folder=None if make.name in BUILT_IN else make.folder,
+            inner_state=self.inner_state,
         )
 
     def _jax_environment(self, config: EnvConfig, spec: Spec) -> Environment | None:
@@ -158,7 +192,7 @@ class TaskFactory:
             env = build(config.make.load(), config.options, spec.env.folder)
             signals = config.signals and config.signals.load()
         if is_a(env, "MultiAgentEnv") and hasattr(env, "step_env"):
-            from tailbound.envs.adapters.jaxmarl import JaxMarl
+            from tailbound.envs.compiled.jaxmarl import JaxMarl
 
             return JaxMarl(env, config.horizon, signals, config.action_bounds)
         if isinstance(env, Environment):
@@ -194,13 +228,16 @@ class TaskFactory:
         evaluator = partial(JaxEvaluator, cut_on_purpose=config.continuing is not None)
         return Built(collector, evaluator, _fingerprint(spec, config, files, behaviour))
 
-    def _pooled(self, spec: Spec, config: EnvConfig, for_check: bool) -> Built:
+    def _pooled(self, spec: Spec, config: EnvConfig, for_check: bool, guest: Guest | None) -> Built:
         def start(count: int | None) -> tuple[Executor, int]:
             if self.scheduler:
-                cluster = Cluster.connect(self.scheduler, bundle(spec), spec.env.timeout)
+                cluster = Cluster.connect(
+                    self.scheduler, bundle(spec), spec.env.timeout, config.python
+                )
                 return self.stack.enter_context(cluster), count or cluster.slots
             count = count or spec.train.cores or cores()
-            return self.stack.enter_context(Workers(count, spec.env.timeout)), count
+            workers = Workers(count, spec.env.timeout, python=config.python)
+            return self.stack.enter_context(workers), count
 
         names, sent = _signals(spec.limits), None if config.make.name else snapshot(self.env)
         profile = profile_env(config, names, sent, spec.env.timeout, training=not for_check)
@@ -213,9 +250,8 @@ class TaskFactory:
         _ = pool.training, spec.limits and (for_check or not spec.check.options) and pool.auditor
         collector = ProcessCollector(pool, _recorded(spec, pool.env_spec))
         behaviour = f"{profile.behaviour} {sent and sent.digest}"
-        return Built(
-            collector, ProcessEvaluator, _fingerprint(spec, config, pool.survey.files, behaviour)
-        )
+        fingerprint = _fingerprint(spec, config, pool.survey.files, behaviour, guest)
+        return Built(collector, ProcessEvaluator, fingerprint)
 
 
 def _require_at_the_end(limits: Sequence[Limit], final: set[str]) -> None:
@@ -234,12 +270,14 @@ def _inspected(env: Environment, spec: Spec) -> tuple[Sequence[Any], str, EnvSpe
     return devices, snapshot(env).digest, inspect_environment(env, spec.env.horizon)
 
 
-def _fingerprint(spec: Spec, config: EnvConfig, files: Opened, behaviour: str) -> Fingerprint:
+def _fingerprint(
+    spec: Spec, config: EnvConfig, files: Opened, behaviour: str, guest: Guest | None = None
+) -> Fingerprint:
     folder = Path(spec.env.folder or "")
     named = [*spec.named_files(), *(p for glob in spec.env.files for p in folder.glob(glob))]
     absolute = [v for v in config.options.values() if isinstance(v, str) and Path(v).is_absolute()]
     files.read.update(map(str, named), absolute)
-    return take_fingerprint(files, spec.env.folder, behaviour)
+    return take_fingerprint(files, spec.env.folder, behaviour, guest.search_path if guest else None)
 
 
 def _signals(limits: Sequence[Limit]) -> list[str]:
@@ -261,4 +299,4 @@ def _portable(config: EnvConfig) -> EnvConfig:
     """A remote worker runs in its own copy of the spec's folder."""
     here = str(Path())
     signals = config.signals and config.signals._replace(folder=here)
-    return config._replace(make=config.make._replace(folder=here), signals=signals)
+    return config._replace(make=config.make._replace(folder=here), signals=signals, folder=None)

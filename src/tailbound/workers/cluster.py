@@ -20,6 +20,7 @@ from typing import Any
 
 from tailbound.core import interrupts
 from tailbound.core.errors import InputError, RunError, import_extra
+from tailbound.workers.guest import Guest
 from tailbound.workers.pool import Workers
 
 _ANSWER_SECONDS = 10
@@ -32,8 +33,8 @@ _workers: dict[tuple[str, int], tuple[Workers, tempfile.TemporaryDirectory[str]]
 class Cluster(Executor):
     """Its worker processes are its own: no other `Cluster` has used them, or will."""
 
-    def __init__(self, client: Any, address: str, timeout: float | None) -> None:
-        self._client, self._address, self._timeout = client, address, timeout
+    def __init__(self, client: Any, address: str, start: Callable[..., Workers]) -> None:
+        self._client, self._address, self._start = client, address, start
         self._name, self._closed = uuid.uuid4().hex, threading.Event()
         self._jobs: dict[Future[Any], Any] = {}  # with Dask's futures, which it cancels if unheld
         self._loss: str | None = None
@@ -42,14 +43,20 @@ class Cluster(Executor):
         self.slots = 0
 
     @classmethod
-    def connect(cls, address: str, files: Mapping[str, bytes], timeout: float | None) -> Cluster:
+    def connect(
+        cls,
+        address: str,
+        files: Mapping[str, bytes],
+        timeout: float | None,
+        python: str | None = None,
+    ) -> Cluster:
         """Wait for the first worker, and send it the files."""
         distributed = import_extra("distributed")
         try:
             client = distributed.Client(address, timeout=_ANSWER_SECONDS, set_as_default=False)
         except OSError, ValueError:
             raise InputError(f"no Dask scheduler answers at {address}.") from None
-        cluster = cls(client, address, timeout)
+        cluster = cls(client, address, partial(_start_worker, timeout, python))
         try:
             cluster.slots = cluster._first_threads()
         except BaseException:
@@ -121,7 +128,7 @@ class Cluster(Executor):
         if self._loss or self._files.cancelled():
             self._give_up(self._dropped)
             return local
-        given = self._name, self._timeout, self._files, job
+        given = self._name, self._start, self._files, job
         self._jobs[local] = remote = self._client.submit(_relay, *given, pure=False)
         remote.add_done_callback(partial(self._deliver, local))
         return local
@@ -169,7 +176,11 @@ def _say(news: str) -> None:
 _only_one = threading.Lock()
 
 
-def _relay(name: str, timeout: float | None, files: Mapping[str, bytes], job: bytes) -> Any:
+def _start_worker(timeout: float | None, python: str | None, folder: str) -> Workers:
+    return Workers(1, timeout, folder, python=python and Guest.find(python, folder).python)
+
+
+def _relay(name: str, start: Callable[..., Workers], files: Mapping[str, bytes], job: bytes) -> Any:
     key = name, threading.get_ident()
     with _only_one:
         if key not in _workers:
@@ -178,7 +189,7 @@ def _relay(name: str, timeout: float | None, files: Mapping[str, bytes], job: by
                 path = Path(folder.name, relative)
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_bytes(content)
-            _workers[key] = Workers(1, timeout, folder=folder.name), folder
+            _workers[key] = start(folder.name), folder
     function, arguments = pickle.loads(job)
     return _workers[key][0].submit(function, *arguments).result()
 

@@ -3,7 +3,6 @@
 import contextlib
 import math
 import os
-import pickle
 import queue
 import signal
 import subprocess
@@ -16,8 +15,10 @@ from functools import partial
 from typing import Any
 
 import tailbound
-from tailbound.core.errors import RunError
+from tailbound.core.errors import InputError, MissingModule, RunError
 from tailbound.workers.devices import THREADS, cores
+from tailbound.workers.guest import activated, guest_command
+from tailbound.workers.worker import receive, send, wire
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _SHARED_GPU = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
@@ -42,42 +43,76 @@ def _environment(own: list[int] | None) -> dict[str, str]:
 
 
 class Worker:
-    """A new interpreter, since a process that has started JAX must not fork."""
+    """A new interpreter, since a process that has started JAX must not fork.
 
-    def __init__(self, timeout: float | None, folder: str | None, own: list[int] | None) -> None:
+    With `python` it is a guest: another interpreter than ours, which its errors then name.
+    """
+
+    def __init__(
+        self, timeout: float | None, folder: str | None, python: str | None, own: list[int] | None
+    ) -> None:
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-c", _PROGRAM],
+            guest_command(python) if python else [sys.executable, "-P", "-c", _PROGRAM],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=_environment(own),
+            env=_environment(own) | (activated(python) if python else {}),
             cwd=folder,
             start_new_session=True,  # Ctrl-C is for the parent, which saves and then stops us.
         )
         if own:
             os.sched_setaffinity(self.process.pid, own)
         self.own, self.deadline, self.hung = own, math.inf, False
-        self._send((sys.path, timeout))
+        self._folder, self._python, self._wire = folder, python, wire(bool(python))
+        self._hosts: list[Worker] = []  # one, once a guest has asked for it
+        self._send(self._wire.dumps((sys.path, timeout)))
 
-    def _send(self, message: Any) -> None:
+    def _send(self, content: bytes) -> None:
         assert self.process.stdin is not None
-        pickle.dump(message, self.process.stdin)
-        self.process.stdin.flush()
+        with contextlib.suppress(OSError, ValueError):  # Its death shows when we wait for it.
+            send(self.process.stdin, content)
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        assert self.process.stdout is not None
-        place, patience = "between two jobs", math.inf
+        self._send(self._wire.dumps((function, arguments)))
         try:
-            self._send(pickle.dumps((function, arguments)))
-            while (message := pickle.load(self.process.stdout))[0] == "alive":
-                _, place, patience = message
-                self.deadline = time.monotonic() + patience
-        except OSError, EOFError, ValueError, pickle.UnpicklingError:
-            raise self._failure(place, patience) from None
+            outcome, result = self._reply()
         finally:
             self.deadline = math.inf
-        if message[0] == "failed":
-            raise message[1]
-        return message[1]
+        if outcome == "done":
+            return result
+        if not self._python or outcome == "relayed":
+            raise result
+        # An environment that lacks a package is as wrong as a spec can be.
+        named = (InputError if isinstance(result, MissingModule) else type(result))(
+            f"in {self._python}, {result}"
+        )
+        named.__notes__ = getattr(result, "__notes__", [])
+        raise named
+
+    def _reply(self) -> tuple[str, Any]:
+        assert self.process.stdout is not None
+        place, patience, relayed = "between two jobs", math.inf, None
+        while True:
+            try:
+                content = receive(self.process.stdout)
+            except OSError, EOFError, ValueError:
+                return "failed", self._failure(place, patience)
+            match self._wire.loads(content):
+                case ("alive", place, patience):
+                    self.deadline = time.monotonic() + patience
+                case ("ask", function, *arguments):
+                    relayed = self._answer(function, arguments)
+                case (outcome, result):
+                    return ("relayed", relayed) if relayed else (outcome, result)
+
+    def _answer(self, function: Callable[..., Any], arguments: list[Any]) -> Exception | None:
+        """The error, if there was one, which is then not the guest's."""
+        self._hosts = self._hosts or [Worker(None, self._folder, None, self.own)]
+        try:
+            self._send(self._wire.dumps(("done", self._hosts[0].call(function, *arguments))))
+        except (InputError, RunError) as error:
+            self._send(self._wire.dumps(("failed", error)))
+            return error
+        return None
 
     def _failure(self, place: str, patience: float) -> RunError:
         if self.hung:
@@ -96,8 +131,13 @@ class Worker:
                 os.killpg(self.process.pid, signal.SIGKILL)
             self.process.kill()
         self.process.wait()
+        for host in self._hosts:
+            host.kill()
 
     def close(self) -> None:
+        for host in self._hosts:
+            host.kill()
+            host.close()
         for pipe in (self.process.stdin, self.process.stdout):
             with contextlib.suppress(OSError):
                 assert pipe is not None
@@ -111,9 +151,10 @@ class Workers(Executor):
         timeout: float | None = None,
         folder: str | None = None,
         apart: bool = False,
+        python: str | None = None,
     ) -> None:
         """`apart` gives each its own cores. JAX otherwise spreads over all, and loses a quarter."""
-        self._start_worker = partial(Worker, timeout, folder)
+        self._start_worker = partial(Worker, timeout, folder, python)
         self._workers = [
             self._start_worker(_own_cores(n, count) if apart else None) for n in range(count)
         ]

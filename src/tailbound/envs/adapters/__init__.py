@@ -1,5 +1,7 @@
 """One multi-agent interface over the APIs of Python simulators."""
 
+from __future__ import annotations
+
 from typing import Any
 
 from tailbound.core.errors import InputError

@@ -1,5 +1,7 @@
 """What every adapter does: seeded resets, declared attributes and action masks."""
 
+from __future__ import annotations
+
 import contextlib
 import inspect
 from abc import ABC, abstractmethod

@@ -1,5 +1,7 @@
 """RLlib's multi-agent style: dictionaries by agent, in which `__all__` ends the episode."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from typing import Any
 

@@ -1,5 +1,7 @@
 """Adapters for PettingZoo, for Gym and its successors, and for multi-agent Gym with lists."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -21,7 +23,7 @@ class ParallelAdapter(Adapter):
     def spaces(self, agent: Any) -> tuple[Any, Any]:
         try:
             observed = self.env.observation_space(agent)
-        except AttributeError, NotImplementedError:
+        except (AttributeError, NotImplementedError):
             observed = None
         return observed, self.env.action_space(agent)
 

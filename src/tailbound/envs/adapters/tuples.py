@@ -1,5 +1,7 @@
 """Whether a `Tuple` of actions is one agent's, or holds one for each agent."""
 
+from __future__ import annotations
+
 import contextlib
 import copy
 import random

@@ -1,5 +1,7 @@
 """Walk through what a user's object holds, and what its own code refers to."""
 
+from __future__ import annotations
+
 import dis
 import functools
 import inspect

@@ -1,5 +1,7 @@
 """One episode of a user's simulator: seeded, watched, cut at the horizon, and blamed by place."""
 
+from __future__ import annotations
+
 import time
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar

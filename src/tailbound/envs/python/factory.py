@@ -1,20 +1,23 @@
 """From a spec's names to a simulator in this process, as often as one is needed."""
 
+from __future__ import annotations
+
 import contextlib
 import os
+import pickle
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import cloudpickle
-
 from tailbound.core.errors import InputError, users_code
 from tailbound.envs.adapters import Adapter, adapt
-from tailbound.envs.foreign import caster
+from tailbound.envs.adapters.base import layers
+from tailbound.envs.foreign import caster, numbers
 from tailbound.envs.loading import build, find_function
-from tailbound.envs.python import sending
 from tailbound.envs.python.randomness import Generators, seed_globals
 from tailbound.workers import worker
 
@@ -33,6 +36,12 @@ class FunctionRef(NamedTuple):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickles only ever pass between a run's own processes."""
+        if self.given is None:
+            return FunctionRef, tuple(self)
+        if worker.guest:
+            return _received, tuple(self)
+        from tailbound.envs.python import sending
+
         try:
             return _received, (self.name, self.folder, sending.dumps(self.given))
         except Exception as error:
@@ -43,7 +52,8 @@ class FunctionRef(NamedTuple):
 
 
 def _received(name: str | None, folder: str | None, sent: bytes) -> FunctionRef:
-    return FunctionRef(name, folder, cloudpickle.loads(sent))
+    """A guest cannot load an object, and only hands it back."""
+    return FunctionRef(name, folder, sent if worker.guest else pickle.loads(sent))
 
 
 class EnvConfig(NamedTuple):
@@ -57,6 +67,12 @@ class EnvConfig(NamedTuple):
     scenario: str | None = None  # the info key that names an episode's scenario
     masks: bool = True  # false for a policy that takes none, which is judged as it acts
     action_bounds: tuple[float, float] | None = None
+    folder: str | None = None  # in which it works, if not where its process started
+    python: str | None = None  # the interpreter, if it has its own
+    inner_state: bool = True  # whether to look for `state()` inside wrappers
+
+    def enter_folder(self) -> None:
+        os.chdir(Path(worker.HOME, self.folder or ""))
 
     @property
     def continues(self) -> bool:
@@ -80,6 +96,16 @@ class EnvInstance:
             self._casts[agent] = caster(self.adapter.spaces(agent)[1])
         return {a: cast(own) if (cast := self._casts[a]) else own for a, own in actions.items()}
 
+    @cached_property
+    def state(self) -> Callable[[], Any]:
+        """The outermost `state()` that gives numbers, as first seen during an episode."""
+        for layer in islice(layers(self.adapter.env), None if self.config.inner_state else 1):
+            # It is optional, and each library declines in its own way.
+            with contextlib.suppress(Exception):
+                if numbers(layer.state()) is not None:
+                    return layer.state
+        return lambda: None
+
     def close(self) -> None:
         with contextlib.suppress(Exception):
             self.adapter.given.close()
@@ -98,7 +124,7 @@ class EnvFactory:
     def load(cls, config: EnvConfig) -> EnvFactory:
         """Import the user's code before anything is seeded, as the user's own program would."""
         worker.pulse.beat("while it was being built")
-        os.chdir(worker.HOME)
+        config.enter_folder()
         with users_code("building the simulator"):
             make, signals = config.make.load(), config.signals and config.signals.load()
         generators = Generators.of(type(make) if _is_object(make) else make, code=True)
@@ -107,11 +133,15 @@ class EnvFactory:
     def construct(self, seed: int) -> Adapter:
         if time.monotonic() > worker.pulse.due:
             worker.pulse.beat("while it was being built")
-        os.chdir(worker.HOME)  # A solver may have moved into its circuit's folder.
+        self.config.enter_folder()  # A solver may have moved into its circuit's folder.
         seed_globals(seed)
         self._at_import.restore(self._states)
         with users_code("building the simulator"):
-            given = sending.copied(self.make) if _is_object(self.make) else self.make
+            given = self.make
+            if _is_object(given):
+                from tailbound.envs.python import sending  # A guest has no cloudpickle.
+
+                given = sending.copied(given)
             return adapt(build(given, self.config.options))
 
     def build(self, seed: int) -> EnvInstance:

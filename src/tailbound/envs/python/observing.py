@@ -1,5 +1,7 @@
 """A simulator's agents, and reading what each one sees."""
 
+from __future__ import annotations
+
 from collections.abc import Collection
 from typing import Any, NamedTuple
 

@@ -5,6 +5,8 @@ generators that the simulator keeps. One of those with a fixed seed would otherw
 worker the same draws.
 """
 
+from __future__ import annotations
+
 import copy
 import hashlib
 import os
@@ -33,7 +35,7 @@ class _Entropy:
             return secrets.randbits(count)
         self.draws += 1
         drawn = hashlib.shake_128(b"%d %d" % (self.seed, self.draws)).digest((count + 7) // 8)
-        return int.from_bytes(drawn) >> (-count % 8)
+        return int.from_bytes(drawn, "big") >> (-count % 8)
 
 
 _entropy = _Entropy()
@@ -70,7 +72,8 @@ def drawn_since(state: Any, made: Any) -> bool:
     """Whether making something drew numbers. A generator that is only made draws none."""
     kept = {id(m.value): m.value for m in members(made, code=False)}.values()
     bits = [own.bit_generator for own in kept if isinstance(own, np.random.Generator)]
-    unused = sum(str(own.state) == str(type(own)(own.seed_seq).state) for own in bits)  # type: ignore[arg-type]
+    # NumPy before 1.25 has no `seed_seq`.
+    unused = sum(str(own.state) == str(type(own)(own._seed_seq).state) for own in bits)  # type: ignore[attr-defined]
     return globals_state() != state or _entropy.draws > unused
 
 

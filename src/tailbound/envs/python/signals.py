@@ -1,5 +1,7 @@
 """Who reports a signal, and reading it so that a gap is an error and never a zero."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field

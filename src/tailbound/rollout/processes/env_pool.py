@@ -1,7 +1,6 @@
 """The worker processes of a Python simulator, and how each use of them draws its episodes."""
 
 import math
-import pickle
 import statistics
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
@@ -17,6 +16,7 @@ from tailbound.rollout.profiling.profile import EnvProfile, Seeding, optional
 from tailbound.rollout.profiling.survey import FIRST_SEED
 from tailbound.rollout.scenarios.detection import KEYS
 from tailbound.rollout.scenarios.sampling import Sampling
+from tailbound.workers.worker import wire
 
 _MOST_COPIES = 16
 _BUILDING_SECONDS = 3
@@ -27,7 +27,7 @@ _PLAYING_ON_SECONDS = 1.0
 class WorkerGroup(NamedTuple):
     executor: Executor
     workers: int
-    config: bytes  # a pickled `WorkerConfig`
+    config: bytes  # a packed `WorkerConfig`
     copies: int  # of the simulator in each worker
 
 
@@ -45,11 +45,12 @@ class EnvPool:
         self.env_spec, sources = _env_spec(config, profile), self.survey.sources
         self.sources = tuple(sources[name] for name in watched if name in sources)
 
-    def _pickled(self, copies: int) -> bytes:
-        return pickle.dumps(WorkerConfig(self.config, self.survey.roster, self.sources, copies))
+    def _packed(self, copies: int) -> bytes:
+        config = WorkerConfig(self.config, self.survey.roster, self.sources, copies)
+        return wire(bool(self.config.python)).dumps(config)
 
     def _group(self, workers: int | None, copies: int) -> WorkerGroup:
-        (executor, count), config = self._start_workers(workers), self._pickled(copies)
+        (executor, count), config = self._start_workers(workers), self._packed(copies)
         for _ in range(count):
             executor.submit(warm_up, config)
         return WorkerGroup(executor, count, config, copies)
@@ -62,7 +63,7 @@ class EnvPool:
     @cached_property
     def judging(self) -> WorkerGroup:
         """The same workers with one copy each, so that no episode can touch another."""
-        return self.training._replace(config=self._pickled(1), copies=1)
+        return self.training._replace(config=self._packed(1), copies=1)
 
     @cached_property
     def auditor(self) -> WorkerGroup:

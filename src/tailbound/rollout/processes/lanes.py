@@ -1,5 +1,7 @@
 """In a worker: episodes that stay open from one job to the next, played a segment at a time."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from itertools import islice, pairwise
 from typing import Any, NamedTuple
@@ -95,10 +97,10 @@ class Lanes:
 _open: Lanes | None = None
 
 
-def play_segments(pickled: bytes, actor: Actor, job: Job) -> PlayedSegments:
+def play_segments(packed: bytes, actor: Actor, job: Job) -> PlayedSegments:
     """Any worker may get any job. One whose copies have played something else starts anew."""
     global _open
-    config, samplers = set_up(pickled)
+    config, samplers = set_up(packed)
     add_copies(config, samplers, count := len(job.phases))
     own = samplers[:count]
     if not (_open and _open.samplers == own and _open.resets == [s.simulator.resets for s in own]):

@@ -1,8 +1,10 @@
 """In a worker: play episodes on one or more copies of the simulator, and record them."""
 
-import pickle
+from __future__ import annotations
+
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -18,6 +20,7 @@ from tailbound.envs.python.randomness import Generators
 from tailbound.envs.python.signals import Source
 from tailbound.policy.acting import TeamInput, draw_noise, random_action
 from tailbound.rollout.actors import Actor, NativeInput
+from tailbound.rollout.processes.relaying import runnable
 from tailbound.rollout.scenarios.probing import short_digest
 from tailbound.rollout.scenarios.sampling import EpisodeSampler, Sampling
 from tailbound.rollout.trajectories import (
@@ -52,8 +55,8 @@ class Played(NamedTuple):
 
 
 @lru_cache(maxsize=1)
-def set_up(pickled: bytes) -> tuple[WorkerConfig, list[EpisodeSampler]]:
-    config = pickle.loads(pickled)
+def set_up(packed: bytes) -> tuple[WorkerConfig, list[EpisodeSampler]]:
+    config = worker.wire(worker.guest).loads(packed)
     return config, [EpisodeSampler.built(EnvFactory.load(config.env), config.roster)]
 
 
@@ -67,10 +70,11 @@ def warm_up(config: bytes) -> None:
 
 
 def play(
-    pickled: bytes, sampling: Sampling, actor: Actor, seeds: Sequence[int], decisions: bool
+    packed: bytes, sampling: Sampling, actor: Actor, seeds: Sequence[int], decisions: bool
 ) -> Played:
     """Whole episodes, one for each seed. Without `decisions`, only their outcomes are kept."""
-    (config, samplers), generators = set_up(pickled), _generators_of(actor)
+    (config, samplers), actor = set_up(packed), runnable(actor)
+    generators = _generators_of(actor)
     add_copies(config, samplers, min(config.copies, len(seeds)))
     order, parts = samplers[0].order(sampling, [seed % SEEDS for seed in seeds]), []
     for start in range(0, len(seeds), len(samplers)):
@@ -89,11 +93,11 @@ def scenario_keys(config: bytes, sampling: Sampling, seeds: Sequence[int]) -> li
 
 
 def ends_later(
-    pickled: bytes, sampling: Sampling, actor: Actor, seeds: Sequence[int], seconds: float
+    packed: bytes, sampling: Sampling, actor: Actor, seeds: Sequence[int], seconds: float
 ) -> int | None:
     """Play on past `env.horizon`. The step at which an episode then ended by itself, if one did."""
-    (config, samplers), deadline = set_up(pickled), time.monotonic() + seconds
-    horizon = config.env.horizon
+    (config, samplers), deadline = set_up(packed), time.monotonic() + seconds
+    horizon, actor = config.env.horizon, runnable(actor)
     assert horizon is not None
     for seed in seeds:
         group = Lockstep.start(config, samplers, sampling, [seed])
@@ -109,7 +113,7 @@ def ends_later(
 
 def _generators_of(actor: Actor) -> Generators | None:
     """Those in a user's controller, which each episode's seed must decide too."""
-    with worker.at_home():
+    with worker.working_in(worker.HOME):
         return None if actor.code is None else Generators.of(actor.code, code=True)
 
 
@@ -149,7 +153,10 @@ class Lockstep:
         if generators:
             generators.reseed()
         actions: Sequence[dict[Any, Any]]
-        carry, time = actor.reset(self.rngs), 0
+        # A controller's files are counted from where the command runs.
+        at_home = nullcontext if actor.code is None else partial(worker.working_in, worker.HOME)
+        with at_home():
+            carry, time = actor.reset(self.rngs), 0
         while any(agents := [episode.now.acting for episode in self.episodes]):
             acting, seen, masks = self._observe(agents)
             if not time:
@@ -160,7 +167,8 @@ class Lockstep:
                 actions = self._by_agent([choice.actions for choice in choices])
                 raw: Iterable[Array] = (choice.raw_actions for choice in choices)
             else:
-                actions, carry = actor.act(list(map(self._native, self.episodes)), carry)
+                with at_home():
+                    actions, carry = actor.act(list(map(self._native, self.episodes)), carry)
                 raw = self._raw_actions(actions)
             teams = zip(seen, masks, (own.transpose(2, 0, 1) for own in raw), strict=True)
             yield tuple(teams) if decisions else (), state, acting, *self._step(actions)
@@ -239,9 +247,7 @@ class Lockstep:
         states = np.zeros((len(self.episodes), 1, size), np.float32)
         for lane in np.flatnonzero(acting.any(1)).tolist():
             episode = self.episodes[lane]
-            state = numbers(
-                episode.call("the simulator's state", episode.simulator.adapter.env.state)
-            )
+            state = numbers(episode.call("the simulator's state", episode.simulator.state))
             if state is None or state.size != size:
                 raise episode.fault("the simulator's state changed its shape")
             states[lane] = state.ravel()

@@ -4,6 +4,8 @@ It may change too slowly to show in any episodes that can be played. Winding cou
 the simulator would do far in the future, and upsetting its variables shows whether to look longer.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FunctionType

@@ -1,5 +1,7 @@
 """In a worker: scenarios that a simulator takes in turn, whatever the seed."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 
 from tailbound.envs.python.episode import Episode

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from enum import Enum
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from tailbound.core.errors import InputError, RunError
 from tailbound.core.interrupts import result_of
 from tailbound.envs.python.factory import EnvConfig
-from tailbound.envs.python.sending import Snapshot
+from tailbound.envs.python.snapshots import Snapshot
 from tailbound.rollout.profiling import trials
 from tailbound.rollout.profiling.comparing import comes_in_runs, differ, outgrows
 from tailbound.rollout.profiling.survey import Survey
@@ -61,7 +62,8 @@ def profile_env(
 
     A slow simulator is tried for longer before `training`, which must know what to hold out.
     """
-    with Workers(1, timeout) as first, Workers(1, timeout) as second:
+    start = partial(Workers, 1, timeout, python=config.python)
+    with start() as first, start() as second:
         return _Profiler(first, second, config, _PATIENCE[training]).explore(watched, sent)
 
 

@@ -1,5 +1,7 @@
 """In a worker: a few random episodes that show a simulator's agents, signals and speed."""
 
+from __future__ import annotations
+
 import time
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -12,8 +14,8 @@ from tailbound.envs.foreign import MASK, action_space, numbers, observation_part
 from tailbound.envs.python.episode import Episode, never_ending
 from tailbound.envs.python.factory import EnvConfig, EnvFactory, EnvInstance
 from tailbound.envs.python.observing import AgentSpec, Roster, has_mask
-from tailbound.envs.python.sending import Snapshot, require_unchanged
 from tailbound.envs.python.signals import Sightings, Source, names_in
+from tailbound.envs.python.snapshots import Snapshot, require_unchanged
 from tailbound.envs.sources import Opened, files_opened, source_of
 from tailbound.policy.observations import TeamSpec
 from tailbound.rollout.profiling.ageing import Counters
@@ -53,10 +55,7 @@ class _Surveyor:
         self.reset_seconds: list[float] = []
 
     def _state(self) -> Any:
-        try:
-            state = numbers(self.adapter.env.state())
-        except Exception:  # `state` is optional, and each library declines in its own way
-            state = None
+        state = numbers(self.simulator.state())
         return np.zeros(0) if state is None else np.ravel(state)
 
     def _new_agent_spec(self, agent: Any, seen: Any) -> AgentSpec:
@@ -118,7 +117,7 @@ class _Surveyor:
             if not np.isfinite(inputs).all():
                 raise episode.fault(f"the observation of {agent} is not finite")
         if seen:
-            state = self._state()
+            state = episode.call("the simulator's state", self._state)
             self.state_size = state.size
             self.state_adds |= not np.array_equal(state.astype(np.float32), np.concatenate(seen))
         for agent in episode.acted:

@@ -1,5 +1,7 @@
 """In a worker: the surveyed simulator, on which trials of a limited length are run."""
 
+from __future__ import annotations
+
 import contextlib
 import math
 import time

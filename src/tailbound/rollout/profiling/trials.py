@@ -1,5 +1,7 @@
 """In a worker: trials of what, besides its seed, decides an episode. They follow the survey."""
 
+from __future__ import annotations
+
 import contextlib
 import time
 from collections.abc import Sequence
@@ -12,7 +14,7 @@ from tailbound.core.errors import RunError
 from tailbound.envs.python.episode import Episode
 from tailbound.envs.python.factory import EnvConfig
 from tailbound.envs.python.randomness import drawn_since, globals_state, seed_globals
-from tailbound.envs.python.sending import Snapshot, snapshot
+from tailbound.envs.python.snapshots import Snapshot, snapshot
 from tailbound.rollout.profiling.ageing import upset
 from tailbound.rollout.profiling.cycles import find_cycle
 from tailbound.rollout.profiling.survey import FIRST_SEED, Survey, run_survey

@@ -4,6 +4,8 @@ Probes with different seeds and the same actions repeat each other if they draw 
 Dice repeat too, but there the first throws say nothing of the later ones.
 """
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import NamedTuple
 

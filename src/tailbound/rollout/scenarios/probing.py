@@ -1,9 +1,11 @@
 """Episodes played with a fixed stream of random actions, so that they can be compared."""
 
+from __future__ import annotations
+
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -19,10 +21,10 @@ _WIDEST = 256  # numbers kept of one array; an image is thinned out
 _EXACT = 1e-9  # of an array's largest value
 _NEAR = 0.02, 1e-4, 1e-6  # of a column's range, of its size, and of its array's size
 
-type Name = tuple[str, str]  # what an agent sees, or a signal
-type Row = dict[Name, Array]
-type Trace = list[Row]  # the start, and then what each step led to
-type Column = tuple[str, str, int]
+Name: TypeAlias = tuple[str, str]  # what an agent sees, or a signal
+Row: TypeAlias = dict[Name, Array]
+Trace: TypeAlias = list[Row]  # the start, and then what each step led to
+Column: TypeAlias = tuple[str, str, int]
 
 
 class Prober(NamedTuple):
@@ -68,7 +70,7 @@ def digest(trace: Trace) -> int:
 
 def short_digest(content: bytes) -> int:
     """Under 2**53, so that it is exact in any JSON reader."""
-    return int.from_bytes(hashlib.blake2b(content, digest_size=7).digest()) >> 3
+    return int.from_bytes(hashlib.blake2b(content, digest_size=7).digest(), "big") >> 3
 
 
 def table(traces: Sequence[Trace]) -> tuple[list[Column], Array]:

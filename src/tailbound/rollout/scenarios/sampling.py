@@ -1,5 +1,7 @@
 """In a worker: turn a seed into an episode that depends on that seed alone."""
 
+from __future__ import annotations
+
 import secrets
 from collections import Counter
 from collections.abc import Sequence

@@ -1,0 +1,1 @@
+"""Simulators from other JAX libraries as an `Environment`."""
