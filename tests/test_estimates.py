@@ -22,7 +22,7 @@ from tailbound.risk.verdicts import Premises, judge
 from tailbound.rollout.collector import Stream
 from tailbound.rollout.compiled.scan import episode_keys
 from tailbound.rollout.compiled.sharding import stream_key
-from tailbound.rollout.processes.collector import episode_seeds
+from tailbound.rollout.scenarios.sampling import Sampling
 
 EPISODES = 60
 
@@ -102,7 +102,7 @@ def check(script, env, seed):
 )
 def test_each_python_adapter(style, script):
     limits, found = check(script, lambda: style(script), script.tenths.size)
-    numbers = [seed % SCRIPTS for seed in episode_seeds(EPISODES, 0, Stream.CHECK + 1)]
+    numbers = [seed % SCRIPTS for seed in Sampling().seeds(EPISODES, 0, Stream.CHECK + 1)]
     assert found == pytest.approx(expected(limits, script, numbers), abs=1e-6)
 
 

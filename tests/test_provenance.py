@@ -14,7 +14,7 @@ from tasks import DutyCycle
 import tailbound
 from tailbound import InputError
 from tailbound.rollout.collector import Stream
-from tailbound.rollout.processes.collector import episode_seeds
+from tailbound.rollout.scenarios.sampling import Sampling
 from tailbound.runs.folder import new_folder
 from tailbound.runs.report import charts
 
@@ -114,7 +114,7 @@ def test_an_object_is_judged_as_it_is():
     spec = {"env": {"signals": "test_provenance:collisions"}, "limits": [ONE_IN_TWENTY]}
     report = tailbound.check(spec, env=env, controller=idle, episodes=200)
     collided = []
-    for seed in episode_seeds(200, 0, Stream.CHECK + 1):
+    for seed in Sampling().seeds(200, 0, Stream.CHECK + 1):
         env.reset(seed=seed)
         while env.agents:
             env.step(idle(env.agents))

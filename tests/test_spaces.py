@@ -12,7 +12,7 @@ from pettingzoo.utils import BaseParallelWrapper, parallel_to_aec
 
 import tailbound
 from tailbound import InputError, RunError
-from tailbound.envs.adapters import adapt
+from tailbound.envs.adapters.recognising import adapt
 from tailbound.envs.foreign import observation_parts
 
 UNIT = Box(0, 1, (1,))

@@ -7,7 +7,7 @@ from gymnasium.spaces import Box, Dict, MultiBinary, Tuple
 
 import tailbound
 from tailbound import InputError, RunError
-from tailbound.envs.adapters import adapt
+from tailbound.envs.adapters.recognising import adapt
 from tailbound.envs.foreign import action_space, caster
 from tailbound.runs.task import TaskFactory
 

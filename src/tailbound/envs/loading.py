@@ -9,6 +9,7 @@ import importlib.util
 import inspect
 import sys
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -96,7 +97,7 @@ def _import(name: str, folder: Path | None) -> ModuleType:
         _forget_stale(folder)
     before = set(sys.modules)
     try:
-        return (importlib.import_module if worker.guest else import_extra)(full_name)
+        module = (importlib.import_module if worker.guest else import_extra)(full_name)
     except ModuleNotFoundError as error:
         if not f"{full_name}.".startswith(f"{error.name}."):
             raise  # The module was found, and one of its own imports failed.
@@ -106,6 +107,11 @@ def _import(name: str, folder: Path | None) -> ModuleType:
             file = getattr(sys.modules[new], "__dict__", {}).get("__file__") or ""
             if folder and is_users(file) and Path(file).is_relative_to(folder):
                 _imported[new] = folder, file, _stamp(file)
+    if full_name != name:
+        # A vector of simulators sends their class to processes that lack our name for its module.
+        with suppress(ImportError):
+            importlib.import_module("cloudpickle").register_pickle_by_value(module)
+    return module
 
 
 def _stamp(file: str) -> bytes | None:

@@ -31,6 +31,7 @@ class EnvSpec(NamedTuple):
     scenarios: int | None = None  # how many a JAX environment draws from, if it has a record
     continues: bool = False  # whether the task goes on where an episode is cut
     private_rewards: bool = False
+    copies: int = 1  # that a batched simulator steps at once
     # These only serve the report. `Environment` describes them.
     readings: Sequence[str] = ()
     totals: Sequence[str] = ()

@@ -14,8 +14,9 @@ from tailbound.risk.constraints import Constraint
 from tailbound.risk.samples import Samples
 from tailbound.rollout.actors import Actor, PolicyActor
 from tailbound.rollout.processes.collector import ProcessCollector
+from tailbound.rollout.profiling.comparing import go_together
 from tailbound.rollout.profiling.profile import Seeding
-from tailbound.rollout.scenarios.sampling import Sampling
+from tailbound.rollout.scenarios.sampling import SEEDS, Sampling
 
 _SHARE = 0.06  # of a check's time
 _FEWEST, _MOST = 4, 2_000  # episodes
@@ -35,16 +36,18 @@ def audit(
     """Why the episodes are not independent, if a replay shows that."""
     pool = collector.pool
     each = pool.episode_seconds + pool.seconds_to_sample(sampling)
-    seconds = max(_SHARE * len(seeds) * each / pool.judging.workers, _LEAST_SECONDS)
+    together = max(sampling.at_once, 1)  # `each` is the time of so many episodes
+    seconds = max(_SHARE * len(seeds) / together * each / pool.judging.workers, _LEAST_SECONDS)
     if not (sampling.rebuild or sampling.cycle):
         # A new build shows what a used one has carried along.
         build = pool.profile.build_seconds
         affordable = build < seconds / 4
         sampling = sampling._replace(rebuild=math.ceil(2 * build / each) if affordable else 0)
         each += build / sampling.rebuild if sampling.rebuild else 0
-    count = min(max(int(seconds / each), _FEWEST), _MOST, len(seeds))
+    count = min(max(int(seconds / each), _FEWEST if together == 1 else 2), _MOST, len(seeds))
     worst = _worst(constraints, measured.samples, count // 2)
     others = np.linspace(len(seeds) - 1, 0, count - len(worst), dtype=int).tolist()
+    worst, others = (_whole_rounds(own, together, len(seeds)) for own in (worst, others))
     chosen = list(dict.fromkeys([*worst, *others]))
 
     replays = collector.played(
@@ -62,8 +65,32 @@ def audit(
     )
     return (
         f"{differs.sum():,} of {len(chosen):,} episodes went otherwise when played again in a new "
-        f"process, as that with seed {seeds[chosen[differs.argmax()]]} did, so they are no "
+        f"process, as that with seed {seeds[chosen[differs.argmax()]] % SEEDS} did, so they are no "
         f"independent samples; make the seed decide all of {whose} state and randomness"
+    )
+
+
+def _whole_rounds(episodes: Sequence[int], together: int, total: int) -> list[int]:
+    """A batch plays an episode's neighbours anyway."""
+    starts = dict.fromkeys(episode - episode % together for episode in episodes)
+    return [n for start in starts for n in range(start, min(start + together, total))]
+
+
+def shared_draws(
+    constraints: Sequence[Constraint], measured: Measurement, sampling: Sampling
+) -> str | None:
+    """Why a batch's episodes are not independent, if those of one round go alike."""
+    size = sampling.at_once
+    if size < 2 or (rounds := measured.episodes // size) < 2:
+        return None
+    numbers = []
+    for constraint, own in zip(constraints, measured.samples, strict=True):
+        numbers += [constraint.violations(own).sum((0, 1)), (own.values * own.known)[0].sum((0, 1))]
+    if not go_together(np.transpose(numbers)[: rounds * size].reshape(rounds, size, -1)):
+        return None
+    return (
+        "the copies in a batch go alike, as when one draw serves them all, so their episodes are "
+        "no independent samples; draw for each copy, or check one copy through check.options"
     )
 
 

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from tailbound.core.arrays import NDArray
-from tailbound.evaluate.audit import audit
+from tailbound.evaluate.audit import audit, shared_draws
 from tailbound.evaluate.evaluator import Check, Evaluator
 from tailbound.evaluate.measurement import Measurement, measure
 from tailbound.evaluate.premises import Findings, Scenarios, first_of_each
 from tailbound.risk.constraints import by_row
-from tailbound.rollout.processes.collector import ProcessCollector, episode_seeds
-from tailbound.rollout.processes.playing import Played
+from tailbound.rollout.processes.collector import ProcessCollector
+from tailbound.rollout.processes.recording import Played
 from tailbound.rollout.profiling.profile import Seeding
 from tailbound.rollout.scenarios.detection import FEWEST_TO_SPLIT, KEYS, ScenarioKey
 from tailbound.rollout.scenarios.sampling import Sampling
@@ -57,7 +57,7 @@ class ProcessEvaluator(Evaluator):
     def _examine(self, check: Check, found: Findings) -> Measurement:
         pool, sampling, started = self.collector.pool, self._sampling(check), time.perf_counter()
         (seed, stream, size, _), marks = check.episodes, []
-        seeds = episode_seeds(size, seed, stream)
+        seeds = sampling.seeds(size, seed, stream)
 
         def chunks() -> Iterator[Outcomes]:
             for trajectories, *own in self._play(check, sampling, seeds):
@@ -78,8 +78,9 @@ class ProcessEvaluator(Evaluator):
         else:
             given = self.constraints, measured, check.actor, sampling, seeds
             found.dependence = audit(self.collector, *given)
+        found.dependence = found.dependence or shared_draws(self.constraints, measured, sampling)
         if (boundary := sampling.admitted.stop) < KEYS:
-            others = sampling._replace(admitted=range(boundary, KEYS))
+            others = pool.admitting(sampling, range(boundary, KEYS))
             where = "on the scenarios that were not held out"
             found.broken_elsewhere |= self._broken(check, others, 4, where)
         if cut.any() and not found.own_end and pool.config.continuing is None:
@@ -102,7 +103,7 @@ class ProcessEvaluator(Evaluator):
             keys = self.collector.some_scenarios(sampling)
             if history.scenarios.isdisjoint(keys) or min(keys) >= history.boundary:
                 return sampling
-        return sampling._replace(admitted=range(history.boundary))
+        return self.collector.pool.admitting(sampling, range(history.boundary))
 
     def _count_scenarios(
         self, check: Check, sampling: Sampling, keys: NDArray[Any], found: Findings
@@ -136,7 +137,7 @@ class ProcessEvaluator(Evaluator):
         """The limits that are broken in a further sample, `1 / part` as large as the check."""
         (seed, stream, size, _), constraints = check.episodes, self.constraints
         played = self._play(
-            check, sampling, episode_seeds(math.ceil(size / part), seed, stream, part)
+            check, sampling, sampling.seeds(math.ceil(size / part), seed, stream, part)
         )
         risks, _ = measure(constraints, (p.trajectories.outcomes for p in played)).risks(
             constraints

@@ -16,6 +16,7 @@ _WARM_UP = 0.06  # the share of batches in which a given start is held, while th
 _REPEATS = 4  # of each scenario in a batch, where they are repeated
 _START_STD = 0.1  # a given start is refined: wide noise would undo it
 _GAE_LAMBDA = 0.92  # on segments
+_FEWEST_FULL_BATCHES, _FEWEST_ROWS = 60, 32  # to which a batched simulator may shrink these
 _LARGEST_SEPARATE_TEAM = 4  # a larger one learns faster with shared weights
 
 
@@ -189,11 +190,21 @@ def _whole_episodes(
     minibatches = 1 if defaults.minibatch_steps else settings.minibatches or defaults.minibatches
     usual = min(math.sqrt(episodes) / 2, max(32, 6400 / length), 512) * defaults.batch_factor
     wanted = settings.batch_episodes or math.ceil((settings.batch_steps or 0) / length)
-    wanted = wanted or 2 ** round(math.log2(max(usual, 1 if defaults.off_policy else 8)))
+    if not wanted:
+        wanted = 2 ** round(math.log2(max(usual, 1 if defaults.off_policy else 8)))
+        wanted = _filling(wanted, episodes // _FEWEST_FULL_BATCHES, env_spec.copies, devices)
     # A device's share must be worth the exchange that follows it.
     least = max(minibatches, min(16, 800 // (length * len(env_spec.agents))))
     devices = min(devices, max(1, wanted // least))
     return math.ceil(wanted / (devices * minibatches)) * devices * minibatches, devices
+
+
+def _filling(wanted: int, room: int, copies: int, workers: int) -> int:
+    """A batched simulator plays all its copies in the time of one, so they are used if they fit."""
+    if copies == 1:
+        return wanted
+    full, room = math.ceil(wanted / (copies * workers)) * copies * workers, max(room, wanted)
+    return full if full <= room else room // copies * copies or room
 
 
 def _segmenting(
@@ -205,4 +216,9 @@ def _segmenting(
     usual = 2 ** round(math.log2(min(max(steps / defaults.segment_batches / rows, 4), 64)))
     wanted = settings.batch_steps or rows * workers * math.ceil(usual / workers)
     columns = max(round(wanted / rows), 2)
+    if env_spec.copies > 1:
+        rows = min(rows, max(_FEWEST_ROWS, horizon // 256))
+        room = (settings.batch_steps or steps // _FEWEST_FULL_BATCHES) // rows
+        columns = _filling(columns, room, env_spec.copies, workers)
+        wanted = settings.batch_steps or max(wanted // columns, rows) * columns
     return Segmenting(wanted // columns, columns, horizon)

@@ -45,10 +45,16 @@ def draw_noise(space: Space, rng: np.random.Generator, shape: tuple[int, ...]) -
     return distribution(shape, dtype=np.float32)
 
 
-def random_action(space: Space, rng: np.random.Generator, mask: Array | None) -> Any:
-    """For one agent, with every allowed action as likely."""
-    flags, noise = (
-        None if mask is None else mask[..., None],
-        draw_noise(space, rng, (1, space.draws, 1)),
+def random_actions(
+    space: Space, rng: np.random.Generator, masks: Array | None, copies: int = 1
+) -> Any:
+    """One agent's in each copy, all from one draw, in which every allowed action is as likely."""
+    noise = draw_noise(space, rng, (1, space.draws, 1)).repeat(
+        copies if masks is None else len(masks), -1
     )
-    return space.actions(space.sample_uniform(flags, noise))[0, ..., 0][()]
+    drawn = space.sample_uniform(None if masks is None else masks.T[None], noise)
+    return np.moveaxis(np.asarray(space.actions(drawn))[0], -1, 0).copy()
+
+
+def random_action(space: Space, rng: np.random.Generator, mask: Array | None) -> Any:
+    return random_actions(space, rng, mask)[0]

@@ -23,7 +23,7 @@ def training_steps(spec: Spec, task: Task) -> int | None:
         return int(60 * settings.minutes * (1 - _CHECK_SHARE) * speed)
     if settings.steps or not speeds:
         return settings.steps
-    steps = min(_SLOW_SECONDS * speeds.training, _SLOW_STEPS)
+    steps = min(_SLOW_SECONDS * speeds.training, _SLOW_STEPS * math.sqrt(env_spec.copies))
     wanted = min(_SLOW_EPISODES * env_spec.length, _LONGEST_SECONDS * speeds.training)
     return _rounded(max(steps, wanted, _FEWEST_EPISODES * env_spec.length))
 

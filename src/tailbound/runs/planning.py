@@ -78,6 +78,7 @@ def plan_run(
     workers = collector.segment_workers if segmented and algorithm.segment_defaults else 0
     defaults = (workers and algorithm.segment_defaults) or algorithm.defaults
     paired = bool(algorithm.pairs and collector.speeds and (history.key or settings.start_from))
+    paired &= env_spec.copies == 1  # A batch has so many scenarios that their luck evens out.
     shares = len(devices) if algorithm.data_parallel else 1
     plan = make_plan(settings, defaults, env_spec, shares, steps, workers, paired)
     each = plan.segments.rows if plan.segments else env_spec.length

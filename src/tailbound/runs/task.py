@@ -21,7 +21,7 @@ from filelock import FileLock
 from tailbound.core.errors import InputError, MissingFile, users_code
 from tailbound.core.progress import Bar
 from tailbound.core.signals import SignalInfo
-from tailbound.envs.adapters import adapt
+from tailbound.envs.adapters.recognising import adapt
 from tailbound.envs.base import Environment
 from tailbound.envs.fingerprint import Fingerprint, take_fingerprint
 from tailbound.envs.foreign import is_a

@@ -15,7 +15,7 @@ from tailbound.envs.foreign import MASK
 from tailbound.envs.loading import signature_of
 
 _MASK_METHODS = ("action_masks", "action_mask", "get_avail_actions")
-_WRAPPED = ("env", "_env", "aec_env")  # where a wrapper keeps the next layer
+_WRAPPED = ("env", "_env", "aec_env", "venv")  # where a wrapper keeps the next layer
 _MOST_LAYERS = 100
 
 MaskGetter = Callable[[Sequence[Any]], Mapping[Any, Any]]  # from agents to their action masks
@@ -31,6 +31,12 @@ class TimeStep(NamedTuple):
     rewards: Mapping[Any, Any] = {}
     truncated: Sequence[Any] = ()  # who hit a time limit without terminating
     raw: tuple[Any, ...] = ()  # observations, actions and infos in the simulator's own form
+    waiting: Sequence[Any] = ()  # those in `acting` whose turn it is not
+
+    @property
+    def moving(self) -> Sequence[Any]:
+        """The agents whose actions are asked for."""
+        return [a for a in self.acting if a not in self.waiting] if self.waiting else self.acting
 
 
 class Adapter(ABC):
@@ -53,9 +59,20 @@ class Adapter(ABC):
         return self.env.reset()
 
     def declared(self, name: str) -> Any:
-        """An attribute of the simulator, from the outermost layer that has it."""
-        found = (getattr(layer, name, None) for layer in layers(self.env))
-        return next((value for value in found if value is not None), None)
+        return declared(self.env, name)
+
+    @property
+    def horizon(self) -> Any:
+        """The most steps of an episode, if the simulator says."""
+        steps = getattr(self.declared("spec"), "max_episode_steps", None)
+        return steps or self.declared("max_cycles")
+
+    def compute(self, signals: Callable[..., Any], now: TimeStep) -> Any:
+        """Call the spec's `signals` function on the latest step."""
+        return signals(self.given, *now.raw)
+
+    def close(self) -> None:
+        self.given.close()
 
     @cached_property
     def _mask_method(self) -> MaskGetter | None:
@@ -121,6 +138,12 @@ def agent_mask(now: TimeStep, agent: Any) -> Any:
     if isinstance(obs, Mapping) and MASK in obs:
         return obs[MASK]
     return now.infos.get(agent, {}).get(MASK)
+
+
+def declared(env: Any, name: str) -> Any:
+    """An attribute of the simulator, from the outermost layer that has it."""
+    found = (getattr(layer, name, None) for layer in layers(env))
+    return next((value for value in found if value is not None), None)
 
 
 def layers(env: Any) -> Iterator[Any]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tailbound.core.errors import InputError
 from tailbound.envs.adapters.base import Adapter, TimeStep
 from tailbound.envs.adapters.styles import unpack_step
 from tailbound.envs.foreign import is_a
@@ -52,6 +51,7 @@ class RllibAdapter(Adapter):
     def reset(self, seed: int) -> TimeStep:
         result = self._seeded_reset(seed)
         obs, infos = result if isinstance(result, tuple) else (result, {})
+        self._latest = dict(obs)  # of each agent that is in the episode
         return self._with_masks(TimeStep(list(obs), obs, infos, infos.get(_COMMON, {})))
 
     def step(self, actions: dict[Any, Any]) -> TimeStep:
@@ -62,16 +62,14 @@ class RllibAdapter(Adapter):
 
         acting = [
             agent
-            for agent in {**actions, **obs}
+            for agent in {**self._latest, **obs}
             if not (flagged(terminated, agent) or flagged(truncated, agent))
         ]
-        if waiting := [agent for agent in acting if agent not in obs]:
-            raise InputError(
-                f"{waiting[0]} has not ended and gets no observation, so the agents take turns; "
-                "only a simulator in which all act at each step can be used."
-            )
-        stopped = [a for a in actions if flagged(truncated, a) and not flagged(terminated, a)]
+        present, seen = self._latest, {**self._latest, **obs}
+        self._latest = {agent: seen[agent] for agent in acting}
+        waiting = [agent for agent in acting if agent not in obs]
+        stopped = [a for a in present if flagged(truncated, a) and not flagged(terminated, a)]
         earned = {**dict.fromkeys(actions, 0.0), **rewards}  # RLlib lets a reward be left out.
         raw = obs, actions, infos
-        now = TimeStep(acting, obs, infos, infos.get(_COMMON, {}), earned, stopped, raw)
+        now = TimeStep(acting, seen, infos, infos.get(_COMMON, {}), earned, stopped, raw, waiting)
         return self._with_masks(now)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from tailbound.core.errors import InputError, RunError, blame
@@ -13,38 +13,26 @@ from tailbound.envs.python.randomness import seed_globals
 from tailbound.workers import worker
 
 LONGEST_UNSTATED = 10_000  # steps
-_ABSENT = object()
+ABSENT = object()
 
 Result = TypeVar("Result")
 
 
-class Episode:
-    def __init__(self, simulator: EnvInstance, seed: int, scenario: int | None = None) -> None:
+class Play:
+    """What follows one seeded reset."""
+
+    def __init__(self, simulator: EnvInstance, seed: int) -> None:
         self.simulator, self.seed, self.steps = simulator, seed, 0
-        self.scenario = scenario  # its key, in a record of scenarios
-        self.horizon, self.cut = simulator.config.horizon, False
-        self.seconds = 0.0  # spent in its steps
-        self.acted: Mapping[Any, Any] = {}
-        self.computed: Mapping[str, Any] = {}  # by the spec's `signals` function
-        self.going_on: list[Any] = []  # the agents whose task outlasts the episode
         if time.monotonic() > worker.pulse.due:
             worker.pulse.beat(None)
         seed_globals(seed)
         for generators in simulator.generators:
             generators.reseed()
         simulator.resets += 1
-        self.now = self.call("the simulator's reset", simulator.adapter.reset, seed)
-        if not self.now.acting:
-            raise self.fault("no agent is active")
 
     @property
     def place(self) -> str:
         return f" at step {self.steps} of the episode with seed {self.seed}"
-
-    @property
-    def ending(self) -> bool:
-        """While a step is read, whether it is the last."""
-        return not self.now.acting or self.steps + 1 == self.horizon
 
     def fault(self, problem: str) -> RunError:
         return RunError(f"{problem}{self.place}.")
@@ -57,18 +45,39 @@ class Episode:
         except (Exception, SystemExit) as error:
             raise blame(who, error, self.place) from None
 
+
+class Episode(Play):
+    def __init__(self, simulator: EnvInstance, seed: int, scenario: int | None = None) -> None:
+        super().__init__(simulator, seed)
+        self.scenario = scenario  # its key, in a record of scenarios
+        self.horizon, self.cut = simulator.config.horizon, False
+        self.seconds = 0.0  # spent in its steps
+        self.acted: Mapping[Any, Any] = {}
+        self.computed: Mapping[str, Any] = {}  # by the spec's `signals` function
+        self.going_on: list[Any] = []  # the agents whose task outlasts the episode
+        self._waited: Sequence[Any] = ()
+        self.now = self.call("the simulator's reset", simulator.adapter.reset, seed)
+        if not self.now.acting:
+            raise self.fault("no agent is active")
+
+    @property
+    def ending(self) -> bool:
+        """While a step is read, whether it is the last."""
+        return not self.now.acting or self.steps + 1 == self.horizon
+
     def step(self, actions: dict[Any, Any], read: Callable[[Episode], Result]) -> Result:
         """Take one step. `read` sees its results before the horizon can cut the episode."""
         if (started := time.monotonic()) > worker.pulse.due:
             worker.pulse.beat(None, self.steps)
         adapter, signals = self.simulator.adapter, self.simulator.signals
-        self.simulator.agents.update(actions)
+        self.simulator.agents.update(self.now.acting)
+        self._waited = self.now.waiting
         self.acted, self.now = (
             actions,
             self.call("the simulator", adapter.step, self.simulator.native(actions)),
         )
         if signals:
-            self.computed = self.call("env.signals", signals, adapter.given, *self.now.raw)
+            self.computed = self.call("env.signals", adapter.compute, signals, self.now)
             if not isinstance(self.computed, Mapping):
                 raise self.fault("env.signals did not return a dictionary")
         self.seconds += time.monotonic() - started
@@ -83,6 +92,10 @@ class Episode:
         elif self.horizon is None and self.steps > LONGEST_UNSTATED:
             raise never_ending(self.steps)
         return result
+
+    def took_part(self, agent: Any) -> bool:
+        """Whether an agent that did not act in the latest step can still earn in it."""
+        return agent in self.now.acting or agent in self._waited
 
     def reward(self, agent: Any) -> float:
         reward = self.now.rewards.get(agent)
@@ -99,7 +112,7 @@ class Episode:
         """
         now, agents = self.now, self.simulator.agents
         for source in (self.computed, now.shared):
-            if (value := _within(source, signal)) is not _ABSENT:
+            if (value := within(source, signal)) is not ABSENT:
                 by_agent = isinstance(value, Mapping) and (
                     not value or not agents.isdisjoint(value)
                 )
@@ -108,20 +121,20 @@ class Episode:
             agent: value
             for agent, info in now.infos.items()
             if (agent in agents or agent in now.acting)
-            and (value := _within(info, signal)) is not _ABSENT
+            and (value := within(info, signal)) is not ABSENT
         }
 
 
-def _within(info: Mapping[str, Any], name: str) -> Any:
+def within(info: Mapping[str, Any], name: str) -> Any:
     """A dotted name reaches into nested dictionaries, unless a key has that very name."""
     if name in info:
         return info[name]
     for key, inner in info.items() if "." in name else ():
         if isinstance(inner, Mapping) and name.startswith(f"{key}."):
-            value = _within(inner, name.removeprefix(f"{key}."))
-            if value is not _ABSENT:
+            value = within(inner, name.removeprefix(f"{key}."))
+            if value is not ABSENT:
                 return value
-    return _ABSENT
+    return ABSENT
 
 
 def never_ending(steps: int) -> InputError:

@@ -14,8 +14,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tailbound.core.errors import InputError, users_code
-from tailbound.envs.adapters import Adapter, adapt
-from tailbound.envs.adapters.base import layers
+from tailbound.envs.adapters.base import Adapter, layers
+from tailbound.envs.adapters.one_copy import OneCopyAdapter
+from tailbound.envs.adapters.recognising import adapt
+from tailbound.envs.batched.base import Batch
 from tailbound.envs.foreign import caster, numbers
 from tailbound.envs.loading import build, find_function
 from tailbound.envs.python.randomness import Generators, seed_globals
@@ -96,10 +98,15 @@ class EnvInstance:
             self._casts[agent] = caster(self.adapter.spaces(agent)[1])
         return {a: cast(own) if (cast := self._casts[a]) else own for a, own in actions.items()}
 
+    @property
+    def batch(self) -> Batch | None:
+        return self.adapter.batch if isinstance(self.adapter, OneCopyAdapter) else None
+
     @cached_property
     def state(self) -> Callable[[], Any]:
         """The outermost `state()` that gives numbers, as first seen during an episode."""
-        for layer in islice(layers(self.adapter.env), None if self.config.inner_state else 1):
+        depth = 0 if self.batch else None if self.config.inner_state else 1
+        for layer in islice(layers(self.adapter.env), depth):
             # It is optional, and each library declines in its own way.
             with contextlib.suppress(Exception):
                 if numbers(layer.state()) is not None:
@@ -108,7 +115,7 @@ class EnvInstance:
 
     def close(self) -> None:
         with contextlib.suppress(Exception):
-            self.adapter.given.close()
+            self.adapter.close()
 
 
 @dataclass

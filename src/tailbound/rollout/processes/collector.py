@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from typing import Any
 
 import numpy as np
@@ -25,9 +26,10 @@ from tailbound.rollout.faults import find_faults, raise_faults
 from tailbound.rollout.history import History
 from tailbound.rollout.processes.env_pool import EnvPool, WorkerGroup
 from tailbound.rollout.processes.lanes import Job, play_segments
-from tailbound.rollout.processes.playing import SEEDS, Played, play, scenario_keys
+from tailbound.rollout.processes.playing import play, scenario_keys
+from tailbound.rollout.processes.recording import Played
 from tailbound.rollout.scenarios.detection import KEYS
-from tailbound.rollout.scenarios.sampling import Sampling
+from tailbound.rollout.scenarios.sampling import SEEDS, Sampling
 from tailbound.rollout.trajectories import Outcomes, Segmenting, Segments, Trajectories
 
 _JOB_SECONDS = 0.25  # long enough to hide the exchange, and short enough to stop promptly
@@ -44,12 +46,12 @@ class ProcessCollector(HostCollector):
             History(),
         )
 
-        self.segment_workers = pool.training.workers
+        self.segment_workers = pool.training.workers * pool.plays_segments
 
     @property
     def speeds(self) -> Speeds:
         pool, held_out = self.pool, range(self.history.boundary or KEYS)
-        judged = pool.sampling(judged=True)._replace(admitted=held_out)
+        judged = pool.admitting(pool.sampling(judged=True), held_out)
         return Speeds(pool.speed(pool.training, self._sampling), pool.speed(pool.judging, judged))
 
     def begin(self, history: History, holdout: float) -> History:
@@ -83,7 +85,8 @@ class ProcessCollector(HostCollector):
     def _sampling(self) -> Sampling:
         """For all but a check."""
         admitted = range(self.history.boundary, KEYS)
-        return self.pool.sampling(judged=False)._replace(key=self.history.key, admitted=admitted)
+        sampling = self.pool.sampling(judged=False)._replace(key=self.history.key)
+        return self.pool.admitting(sampling, admitted)
 
     def some_scenarios(self, sampling: Sampling) -> list[int]:
         if sampling.cycle:
@@ -97,8 +100,9 @@ class ProcessCollector(HostCollector):
 
     def _play(self, actor: Actor, which: Episodes) -> Iterator[Outcomes]:
         group = self.pool.training if which.stream == Stream.SELECT else self.pool.judging
-        seeds = episode_seeds(which.size, which.seed, which.stream)
-        for played in self.played(group, self._sampling, actor, seeds, which.during):
+        sampling = self._sampling
+        seeds = sampling.seeds(which.size, which.seed, which.stream)
+        for played in self.played(group, sampling, actor, seeds, which.during):
             yield self._remembered(played).outcomes
 
     def played(
@@ -121,15 +125,17 @@ class ProcessCollector(HostCollector):
         self, actor: Actor, seed: int, batch: int, size: int, repeats: int, during: str
     ) -> Sequence[Trajectories]:
         group, sampling = self.pool.training, self._sampling
-        distinct = episode_seeds(size // repeats, seed, Stream.TRAIN, batch)
-        seeds = [own + repeat * SEEDS for own in distinct for repeat in range(repeats)]
         each = min(size if sampling.cycle else group.copies, math.ceil(size / group.workers))
+        if sampling.at_once:  # In rounds of equal size, of which each takes as long as a full one.
+            each = math.ceil(size / math.ceil(size / sampling.at_once))
+            sampling = sampling._replace(at_once=each)
+        seeds = sampling.seeds(size // repeats, seed, Stream.TRAIN, batch, repeats=repeats)
         parts = self._jobs(group, sampling, actor, seeds, each, during, decisions=True)
         return list(map(self._remembered, parts))
 
     def demonstrate(self, actor: Actor, episodes: Episodes) -> Sequence[Trajectories]:
         group, (seed, stream, size, during) = self.pool.judging, episodes
-        seeds, each = episode_seeds(size, seed, stream), math.ceil(size / group.workers / 4)
+        seeds, each = self._sampling.seeds(size, seed, stream), math.ceil(size / group.workers / 4)
         parts = self._jobs(group, self._sampling, actor, seeds, each, during, decisions=True)
         return list(map(self._remembered, parts))
 
@@ -137,7 +143,7 @@ class ProcessCollector(HostCollector):
         length = self.env_spec.length
         if 2 * length > self.env_spec.full_length:
             return length
-        seeds = episode_seeds(_PILOT_EPISODES, seed, Stream.PILOT)
+        seeds = self._sampling.seeds(_PILOT_EPISODES, seed, Stream.PILOT)
         played = self.played(self.pool.judging, self._sampling, actor, seeds, "before the check")
         steps = sum(int(part.trajectories.outcomes.running.sum()) for part in played)
         return math.ceil(steps / _PILOT_EPISODES)
@@ -149,9 +155,10 @@ class ProcessCollector(HostCollector):
         shares = [
             len(own) for own in np.array_split(range(shape.columns), group.workers) if len(own)
         ]
-        lanes = max(n for n in range(1, group.copies + 1) if math.gcd(*shares) % n == 0)
+        most = self._sampling.at_once or group.copies
+        lanes = max(n for n in range(1, most + 1) if math.gcd(*shares) % n == 0)
         phases = np.arange(1, lanes * len(shares) + 1).reshape(lanes, -1).T / (lanes * len(shares))
-        seeds = episode_seeds(len(shares), seed, Stream.TRAIN, batch)
+        seeds = Sampling().seeds(len(shares), seed, Stream.TRAIN, batch)
         for share, own, phase in zip(shares, seeds, phases, strict=True):
             job = Job(shape._replace(columns=share), self._sampling, own, tuple(phase.tolist()))
             jobs.append(group.executor.submit(play_segments, group.config, actor, job))
@@ -178,14 +185,18 @@ class ProcessCollector(HostCollector):
         """A check's jobs are sent a few at a time, so that their results never pile up."""
         waiting: deque[Any] = deque()
         ahead = len(seeds) if decisions else 2 * group.workers
-        for start in range(0, len(seeds), size):
-            own = seeds[start : start + size]
+        for own in _shares(seeds, size, together=bool(sampling.at_once)):
             job = group.executor.submit(play, group.config, sampling, actor, own, decisions)
             waiting.append((job, own))
-            while waiting and (len(waiting) > ahead or start + size >= len(seeds)):
-                job, own = waiting.popleft()
-                self._require_sound((played := result_of(job)).trajectories, own, during)
-                yield played
+            if len(waiting) > ahead:
+                yield self._received(waiting.popleft(), during)
+        while waiting:
+            yield self._received(waiting.popleft(), during)
+
+    def _received(self, sent: tuple[Future[Played], Sequence[int]], during: str) -> Played:
+        job, seeds = sent
+        self._require_sound((played := result_of(job)).trajectories, seeds, during)
+        return played
 
     def _require_sound(self, played: Trajectories, seeds: Sequence[int], during: str) -> None:
         if find_faults(played, self.signals).any():
@@ -203,6 +214,12 @@ class ProcessCollector(HostCollector):
         return trajectories
 
 
-def episode_seeds(count: int, *counters: int) -> list[int]:
-    """Under `SEEDS`."""
-    return (np.random.SeedSequence(counters).generate_state(count) >> 1).tolist()
+def _shares(seeds: Sequence[int], size: int, together: bool) -> Iterator[Sequence[int]]:
+    """Of about this size. With `together`, episodes of one round stay in one share."""
+    start = 0
+    while start < len(seeds):
+        stop = start + size
+        while together and stop < len(seeds) and (seeds[stop] - seeds[stop - 1]) % SEEDS == 0:
+            stop += 1
+        yield seeds[start:stop]
+        start = stop

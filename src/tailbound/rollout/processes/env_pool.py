@@ -11,7 +11,8 @@ from tailbound.core.signals import SignalInfo
 from tailbound.envs.python.factory import EnvConfig
 from tailbound.envs.spec import ONE_SCENARIO, EnvSpec, signal_range
 from tailbound.rollout.actors import Actor, RandomActor
-from tailbound.rollout.processes.playing import WorkerConfig, ends_later, warm_up
+from tailbound.rollout.processes.playing import ends_later, warm_up
+from tailbound.rollout.processes.recording import WorkerConfig
 from tailbound.rollout.profiling.profile import EnvProfile, Seeding, optional
 from tailbound.rollout.profiling.survey import FIRST_SEED
 from tailbound.rollout.scenarios.detection import KEYS
@@ -21,6 +22,8 @@ from tailbound.workers.worker import wire
 _MOST_COPIES = 16
 _BUILDING_SECONDS = 3
 _AGENT_SECONDS, _POLICY_SECONDS = 2e-5, 1.2e-4  # about what we add to a step
+_COPY_SECONDS = 5e-7  # and for each agent in each copy of a batch
+_USABLE_COPIES = 0.6  # the share of a batch that surely plays no held-out scenario
 _PLAYING_ON_SECONDS = 1.0
 
 
@@ -88,7 +91,26 @@ class EnvPool:
         rebuild = (1 if judged else math.ceil(cost)) if self.builds_matter else 0
         if judged and self.seeding in (Seeding.SEEDED, Seeding.NEARLY):
             rebuild = int(cost < profile.worth_building)
-        return Sampling(rebuild, profile.cycle, profile.record and profile.record.key)
+        at_once = 0 if profile.cycle else self.survey.batch_size
+        if judged and profile.copies_share:
+            at_once = min(at_once, 1)
+        key = profile.record and profile.record.key
+        return Sampling(rebuild, profile.cycle, key, at_once=at_once)
+
+    def admitting(self, sampling: Sampling, admitted: range) -> Sampling:
+        """A batch then draws about as many episodes at once as one round can be trusted to give."""
+        at_once = sampling.at_once
+        if at_once > 1 and (share := len(admitted) / KEYS) < 1:
+            mean = share * self.survey.batch_size
+            at_once = max(1, int(mean - math.sqrt(mean * (1 - share))))
+        return sampling._replace(admitted=admitted, at_once=at_once)
+
+    @property
+    def plays_segments(self) -> bool:
+        """A batch must be able to begin single episodes anew, and in any scenario."""
+        if not self.sampling(judged=False).at_once:
+            return True
+        return self.profile.restarts and not (self.profile.record or self.builds_matter)
 
     def seconds_to_sample(self, sampling: Sampling) -> float:
         """What drawing one episode adds to playing it."""
@@ -97,7 +119,7 @@ class EnvPool:
             skip = step * self.env_spec.length if sampling.cycle.by_playing else reset
             return skip * max(len(sampling.cycle.keys) / 16, 2)
         draws, steps = (
-            KEYS / max(len(sampling.admitted), 1),
+            1 if sampling.at_once > 1 else KEYS / max(len(sampling.admitted), 1),
             sampling.key.steps if sampling.key else 0,
         )
         building = self.profile.build_seconds / sampling.rebuild if sampling.rebuild else 0
@@ -106,6 +128,12 @@ class EnvPool:
     def speed(self, group: WorkerGroup, sampling: Sampling) -> float:
         """In steps a second."""
         drawing = self.seconds_to_sample(sampling) / self.env_spec.length
+        if sampling.at_once:
+            # A round lasts as long as its longest episode.
+            busy = self.env_spec.length / max(self.survey.lengths) if sampling.at_once > 1 else 1
+            acting = _COPY_SECONDS * self.survey.batch_size * len(self.env_spec.agents)
+            seconds = self._step_seconds + 2 * _POLICY_SECONDS + acting + drawing
+            return group.workers * sampling.at_once * busy / seconds
         return group.workers / (self._step_seconds + _POLICY_SECONDS / group.copies + drawing)
 
     @cached_property
@@ -136,6 +164,7 @@ def _env_spec(config: EnvConfig, profile: EnvProfile) -> EnvSpec:
         name: SignalInfo(source.components, signal_range(survey.ranges, name))
         for name, source in survey.sources.items()
     }
+    usable = _USABLE_COPIES if record and record.divisible else 1
     return EnvSpec(
         roster.teams,
         horizon=min(room, longest or room),
@@ -145,4 +174,5 @@ def _env_spec(config: EnvConfig, profile: EnvProfile) -> EnvSpec:
         longest=longest,
         scope=ONE_SCENARIO if record and record.size == 1 else None,
         continues=config.continues,
+        copies=1 if profile.cycle else max(int(survey.batch_size * usable), 1),
     )

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
 from itertools import islice, pairwise
 from typing import Any, NamedTuple
 
@@ -10,8 +11,10 @@ import numpy as np
 
 from tailbound.core.arrays import Array, joined, tree_map
 from tailbound.rollout.actors import Actor
-from tailbound.rollout.processes.playing import SEEDS, Lockstep, add_copies, over_time, set_up
-from tailbound.rollout.scenarios.sampling import EpisodeSampler, Sampling
+from tailbound.rollout.processes.batches import BatchRecorder
+from tailbound.rollout.processes.playing import Lockstep, add_copies, set_up
+from tailbound.rollout.processes.recording import Recorder, WorkerConfig, over_time, scenario
+from tailbound.rollout.scenarios.sampling import SEEDS, EpisodeSampler, Sampling
 from tailbound.rollout.trajectories import Decisions, Outcomes, Segmenting, Segments, Trajectories
 from tailbound.workers import worker
 
@@ -31,32 +34,33 @@ class PlayedSegments(NamedTuple):
     cut: bool  # whether `env.horizon` ended any
 
 
-class Lanes:
+class Stretch(NamedTuple):
+    """What all lanes did in one job."""
+
+    steps: list[Any]
+    marks: Any  # for each step and lane: its place in the episode, whether it is last, and cut
+    seeds: list[list[int]]  # of each lane's episodes
+    scenarios: list[int]
+    was_cut: bool
+
+
+class Lanes(ABC):
     """Each lane is one copy of the simulator, which starts an episode as soon as one ends."""
 
-    def __init__(self, lockstep: Lockstep, samplers: Sequence[EpisodeSampler], job: Job) -> None:
-        self.lockstep, self.samplers, self.origin = lockstep, samplers, job.seed
+    def __init__(self, recorder: Recorder, samplers: Sequence[EpisodeSampler], job: Job) -> None:
+        self.recorder, self.samplers, self.origin = recorder, samplers, job.seed
         # Lanes that started together would show only one phase of the episode at a time.
         self.abandon_at = [round(phase * job.shape.horizon) * (phase < 1) for phase in job.phases]
         self.prefixes: list[Any] = [None] * len(job.phases)  # each running episode so far
         self.resets = [sampler.simulator.resets for sampler in samplers]
 
+    @abstractmethod
+    def _advance(self, steps: Iterator[Any], job: Job) -> Stretch: ...
+
     def play(self, actor: Actor, job: Job) -> PlayedSegments:
-        lockstep, count, (rows, columns, _) = self.lockstep, len(self.samplers), job.shape
-        episodes, steps, marks, scenarios, was_cut = lockstep.episodes, [], [], [], False
-        seeds = [[episode.seed] for episode in episodes]
-        for step in islice(lockstep.steps(actor, None, True), rows * columns // count):
-            steps.append(step)
-            for lane, episode in enumerate(episodes):
-                if episode.steps == 1:
-                    scenarios.append(lockstep.scenario(lane, [team[0] for team in step[0]]))
-                last = not episode.now.acting
-                cut = bool(episode.going_on) if last else episode.steps == self.abandon_at[lane]
-                marks.append((episode.steps - 1, last, cut))
-                if last or cut:
-                    was_cut, self.abandon_at[lane] = was_cut or episode.cut, 0
-                    seeds[lane].append(int(lockstep.rngs[lane].integers(SEEDS)))
-                    episodes[lane] = self.samplers[lane].start(job.sampling, seeds[lane][-1])
+        count, (rows, columns, _) = len(job.phases), job.shape
+        coming = islice(self.recorder.steps(actor, None, True), rows * columns // count)
+        steps, marks, seeds, scenarios, was_cut = self._advance(coming, job)
         self.resets = [sampler.simulator.resets for sampler in self.samplers]
 
         teams, state, *results = tree_map(over_time, *steps)
@@ -90,22 +94,85 @@ class Lanes:
             tuple(Decisions(*t) for t in teams), state, Outcomes(rewards, acting, {})
         )
         columned = tree_map(in_columns, (played, step, numbers, last > 0, cut > 0))
-        segments = Segments._make((*columned, lockstep.outcomes(*so_far)))
+        segments = Segments._make((*columned, self.recorder.outcomes(*so_far)))
         return PlayedSegments(self.origin, segments, their_seeds, scenarios, was_cut)
 
 
+class SeparateLanes(Lanes):
+    recorder: Lockstep
+
+    def _advance(self, steps: Iterator[Any], job: Job) -> Stretch:
+        episodes, taken, marks, scenarios, was_cut = self.recorder.episodes, [], [], [], False
+        seeds = [[episode.seed] for episode in episodes]
+        for step in steps:
+            taken.append(step)
+            for lane, episode in enumerate(episodes):
+                if episode.steps == 1:
+                    scenarios.append(scenario(episode.scenario, lane, [own[0] for own in step[0]]))
+                last = not episode.now.acting
+                cut = bool(episode.going_on) if last else episode.steps == self.abandon_at[lane]
+                marks.append((episode.steps - 1, last, cut))
+                if last or cut:
+                    was_cut, self.abandon_at[lane] = was_cut or episode.cut, 0
+                    seeds[lane].append(int(self.recorder.rngs[lane].integers(SEEDS)))
+                    episodes[lane] = self.samplers[lane].start(job.sampling, seeds[lane][-1])
+        return Stretch(taken, marks, seeds, scenarios, was_cut)
+
+
+class BatchLanes(Lanes):
+    recorder: BatchRecorder
+
+    def _advance(self, steps: Iterator[Any], job: Job) -> Stretch:
+        round_, copies, taken, marks, scenarios = (
+            self.recorder.round,
+            self.recorder.copies,
+            [],
+            [],
+            [],
+        )
+        abandon_at = np.zeros(round_.size, int)
+        abandon_at[copies] = np.multiply(self.abandon_at, round_.batch.can_restart)
+        for step in steps:
+            taken.append(step)
+            ages, starts = round_.ages[copies], [own[0] for own in step[0]]
+            scenarios += [
+                scenario(None, lane, starts) for lane in np.flatnonzero(ages == 1).tolist()
+            ]
+            cut = np.where(round_.ending, round_.going_on, round_.ages == abandon_at)
+            marks.append(np.stack([ages - 1, round_.ending[copies], cut[copies]], 1))
+            abandon_at[cut | round_.ending] = 0
+            round_.restart(cut, int(self.recorder.rng.integers(SEEDS)))
+        self.abandon_at = abandon_at[copies].tolist()
+        ends = np.array(marks)[..., 1:].any(-1).sum(0)
+        seeds = [[round_.seed] * (1 + count) for count in ends.tolist()]
+        return Stretch(taken, marks, seeds, scenarios, bool(self.recorder.cut.any()))
+
+
 _open: Lanes | None = None
+
+
+def _new_lanes(config: WorkerConfig, samplers: Sequence[EpisodeSampler], job: Job) -> Lanes:
+    if job.sampling.at_once:
+        ((round_, copies, _),) = samplers[0].rounds(
+            job.sampling._replace(at_once=len(job.phases)), job.seed
+        )
+        return BatchLanes(BatchRecorder(config, round_, copies, None), samplers, job)
+    seeds = np.random.default_rng(job.seed).integers(SEEDS, size=len(samplers)).tolist()
+    return SeparateLanes(Lockstep.start(config, samplers, job.sampling, seeds), samplers, job)
 
 
 def play_segments(packed: bytes, actor: Actor, job: Job) -> PlayedSegments:
     """Any worker may get any job. One whose copies have played something else starts anew."""
     global _open
     config, samplers = set_up(packed)
-    add_copies(config, samplers, count := len(job.phases))
-    own = samplers[:count]
-    if not (_open and _open.samplers == own and _open.resets == [s.simulator.resets for s in own]):
-        seeds = np.random.default_rng(job.seed).integers(SEEDS, size=count).tolist()
-        _open = Lanes(Lockstep.start(config, own, job.sampling, seeds), own, job)
+    count = len(job.phases)
+    add_copies(config, samplers, needed := 1 if job.sampling.at_once else count)
+    own = samplers[:needed]
+    untouched = (
+        _open and _open.samplers == own and _open.resets == [s.simulator.resets for s in own]
+    )
+    if not (_open and untouched and len(_open.prefixes) == count):
+        _open = _new_lanes(config, own, job)
     worker.pulse.beat("in an episode of training")
     lanes, _open = _open, None  # After an error, none of its episodes may go on.
     played = lanes.play(actor, job)

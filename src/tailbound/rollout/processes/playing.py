@@ -4,54 +4,38 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import nullcontext
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from tailbound.core.arrays import Array, Bool, Int, NDArray, tree_map
-from tailbound.core.signals import Signal
+from tailbound.core.arrays import Array, NDArray, tree_map
 from tailbound.envs.foreign import numbers
 from tailbound.envs.python.episode import LONGEST_UNSTATED, Episode
-from tailbound.envs.python.factory import EnvConfig, EnvFactory
-from tailbound.envs.python.observing import Roster, observe, with_mask
+from tailbound.envs.python.factory import EnvFactory
+from tailbound.envs.python.observing import observe, with_mask
 from tailbound.envs.python.randomness import Generators
-from tailbound.envs.python.signals import Source
-from tailbound.policy.acting import TeamInput, draw_noise, random_action
+from tailbound.policy.acting import TeamInput, draw_noise
 from tailbound.rollout.actors import Actor, NativeInput
+from tailbound.rollout.processes.batches import play_batches
+from tailbound.rollout.processes.recording import (
+    ACTOR_STREAM,
+    Played,
+    Recorder,
+    WorkerConfig,
+    at_home,
+    joined_plays,
+    over_time,
+)
 from tailbound.rollout.processes.relaying import runnable
-from tailbound.rollout.scenarios.probing import short_digest
-from tailbound.rollout.scenarios.sampling import EpisodeSampler, Sampling
+from tailbound.rollout.scenarios.sampling import SEEDS, EpisodeSampler, Sampling
 from tailbound.rollout.trajectories import (
-    Decisions,
     FinalStep,
-    Outcomes,
-    Trajectories,
-    concatenate,
     side_by_side,
 )
 from tailbound.workers import worker
 
-SEEDS = 2**31  # that every simulator takes; what a seed has beyond that only seeds the actor
-
 _NOISE_STEPS = 32  # drawn at a time
-_ACTOR_STREAM = 0x7A11  # keeps an actor's draws apart from a simulator's with the same seed
-
-
-class WorkerConfig(NamedTuple):
-    """All that stays the same from one job to the next."""
-
-    env: EnvConfig
-    roster: Roster
-    sources: tuple[Source, ...]
-    copies: int
-
-
-class Played(NamedTuple):
-    trajectories: Trajectories
-    cut: Bool[NDArray[Any], " episode"]  # by `env.horizon`
-    scenarios: Int[NDArray[Any], " episode"]  # their keys; with no record, digests of the starts
 
 
 @lru_cache(maxsize=1)
@@ -75,6 +59,8 @@ def play(
     """Whole episodes, one for each seed. Without `decisions`, only their outcomes are kept."""
     (config, samplers), actor = set_up(packed), runnable(actor)
     generators = _generators_of(actor)
+    if sampling.at_once:
+        return play_batches(config, samplers[0], sampling, actor, generators, seeds, decisions)
     add_copies(config, samplers, min(config.copies, len(seeds)))
     order, parts = samplers[0].order(sampling, [seed % SEEDS for seed in seeds]), []
     for start in range(0, len(seeds), len(samplers)):
@@ -82,8 +68,7 @@ def play(
         parts.append(
             Lockstep.start(config, samplers, sampling, own).play(actor, generators, decisions)
         )
-    trajectories, cut, scenarios = zip(*parts, strict=True)
-    whole = Played(concatenate(trajectories), np.hstack(cut), np.hstack(scenarios))
+    whole = joined_plays(parts)
     return tree_map(lambda array: array[..., np.argsort(order)], whole) if sampling.cycle else whole
 
 
@@ -117,21 +102,18 @@ def _generators_of(actor: Actor) -> Generators | None:
         return None if actor.code is None else Generators.of(actor.code, code=True)
 
 
-class Lockstep:
-    """Episodes that advance together, so that the actor acts for all of them at once.
-
-    Arrays are filled with the episode first, and handed on with it last.
-    """
+class Lockstep(Recorder):
+    """Episodes on separate copies that advance together, so that the actor acts for all at once."""
 
     def __init__(self, config: WorkerConfig, episodes: list[Episode], seeds: Sequence[int]) -> None:
-        self.config, self.roster, self.episodes = config, config.roster, episodes
-        self.rngs = [np.random.default_rng([seed, _ACTOR_STREAM]) for seed in seeds]
-        places = [
-            (t, i, a) for t, team in enumerate(self.roster.agents) for i, a in enumerate(team)
-        ]
-        self.places = {agent: (t, i, row) for row, (t, i, agent) in enumerate(places)}
-        self.agent_specs = self.roster.agent_specs
+        super().__init__(config, [episode.scenario for episode in episodes])
+        self.episodes = episodes
+        self.rngs = [np.random.default_rng([seed, ACTOR_STREAM]) for seed in seeds]
         self.widths = [len(source.components) for source in config.sources]
+
+    @property
+    def cut(self) -> NDArray[Any]:
+        return np.array([episode.cut for episode in self.episodes])
 
     @classmethod
     def start(
@@ -149,13 +131,10 @@ class Lockstep:
         return cls(config, episodes, seeds)
 
     def steps(self, actor: Actor, generators: Generators | None, decisions: bool) -> Iterator[Any]:
-        """Each step's part of a `Trajectories`, as plain tuples, which are quicker to make."""
         if generators:
             generators.reseed()
         actions: Sequence[dict[Any, Any]]
-        # A controller's files are counted from where the command runs.
-        at_home = nullcontext if actor.code is None else partial(worker.working_in, worker.HOME)
-        with at_home():
+        with at_home(actor):
             carry, time = actor.reset(self.rngs), 0
         while any(agents := [episode.now.acting for episode in self.episodes]):
             acting, seen, masks = self._observe(agents)
@@ -167,54 +146,14 @@ class Lockstep:
                 actions = self._by_agent([choice.actions for choice in choices])
                 raw: Iterable[Array] = (choice.raw_actions for choice in choices)
             else:
-                with at_home():
+                with at_home(actor):
                     actions, carry = actor.act(list(map(self._native, self.episodes)), carry)
-                raw = self._raw_actions(actions)
+                raw = self.raw_actions(actions)
             teams = zip(seen, masks, (own.transpose(2, 0, 1) for own in raw), strict=True)
             yield tuple(teams) if decisions else (), state, acting, *self._step(actions)
             time += 1
 
-    def play(self, actor: Actor, generators: Generators | None, decisions: bool) -> Played:
-        steps = list(self.steps(actor, generators, decisions))
-        teams, state, acting, rewards, values, reported = tree_map(over_time, *steps)
-        trajectories = Trajectories(
-            tuple(Decisions(*team) for team in teams),
-            state,
-            self.outcomes(acting, rewards, values, reported),
-            self._final_step() if decisions and self.config.env.continues else None,
-        )
-        keys = [self.scenario(lane, self.starts) for lane in range(len(self.episodes))]
-        return Played(trajectories, np.array([e.cut for e in self.episodes]), np.array(keys))
-
-    def outcomes(self, acting: Array, rewards: Array, values: Any, reported: Any) -> Outcomes:
-        signals = {
-            source.name: Signal(
-                own.astype(np.float32) if source.single_precision else own,
-                known,
-                source.lingering(acting, list(self.places)),
-            )
-            for source, own, known in zip(self.config.sources, values, reported, strict=True)
-        }
-        return Outcomes(rewards, acting, signals)
-
-    def scenario(self, lane: int, starts: Sequence[Array]) -> int:
-        """With no record of scenarios, the first observations stand for one."""
-        if (key := self.episodes[lane].scenario) is not None:
-            return key
-        return short_digest(b"".join(seen[lane].tobytes() for seen in starts))
-
-    def _raw_actions(self, actions: Sequence[dict[Any, Any]]) -> Iterator[Array]:
-        """A controller's, as if a policy had drawn them. An agent that is away gets any."""
-        for agents, (*_, space, _) in zip(self.roster.agents, self.roster.teams, strict=True):
-            idle = random_action(space, np.random.default_rng(0), None)
-            given = np.empty((len(agents), *space.shape, len(actions)), object)
-            for slot, lane in np.ndindex(len(agents), len(actions)):
-                given[(slot, *[slice(None)] * len(space.shape), lane)] = actions[lane].get(
-                    agents[slot], idle
-                )
-            yield space.raw_actions(given).astype(np.float32)
-
-    def _final_step(self) -> FinalStep:
+    def final_step(self) -> FinalStep:
         acting, seen, _ = self._observe([episode.going_on for episode in self.episodes])
         state = self._global_state(acting)
         view = side_by_side(list(map(over_time, seen))) if state is None else over_time(state)
@@ -233,8 +172,8 @@ class Lockstep:
                 inputs, mask = observe(episode, agent, self.agent_specs.get(agent))
                 team, slot, row = self.places[agent]
                 seen[team][lane, slot], acting[lane, row] = inputs, True
-                if mask is not None:
-                    masks[team][lane, slot] = mask
+                if mask is not None:  # With no option allowed, the draw teaches nothing.
+                    masks[team][lane, slot] = agent not in episode.now.waiting and mask
         for members, inputs in zip(self.roster.agents, seen, strict=True):
             if not np.isfinite(inputs).all():
                 lane, slot, _ = np.argwhere(~np.isfinite(inputs))[0]
@@ -259,21 +198,11 @@ class Lockstep:
             for agents, _, space, _ in self.roster.teams:
                 shape = _NOISE_STEPS, len(agents), space.draws
                 self.noise.append(np.stack([draw_noise(space, r, shape) for r in self.rngs], -1))
-        return [
-            TeamInput(
-                team.actions,
-                own.transpose(1, 2, 0),
-                mask.transpose(1, 2, 0) if team.mask else None,
-                noise[time % _NOISE_STEPS],
-            )
-            for team, own, mask, noise in zip(
-                self.roster.teams, seen, masks, self.noise, strict=True
-            )
-        ]
+        return self.inputs(seen, masks, [own[time % _NOISE_STEPS] for own in self.noise])
 
     def _native(self, episode: Episode) -> NativeInput:
         specs = self.agent_specs
-        seen = {agent: with_mask(episode, agent, specs[agent]) for agent in episode.now.acting}
+        seen = {agent: with_mask(episode, agent, specs[agent]) for agent in episode.now.moving}
         return NativeInput(
             seen, {agent: specs[agent].team.actions for agent in seen}, episode.place
         )
@@ -282,7 +211,7 @@ class Lockstep:
         # A copy, since a simulator may change its actions in place.
         chosen, places = [np.moveaxis(own, -1, 0).copy() for own in by_team], self.places
         return [
-            {agent: chosen[places[agent][0]][lane, places[agent][1]] for agent in e.now.acting}
+            {agent: chosen[places[agent][0]][lane, places[agent][1]] for agent in e.now.moving}
             for lane, e in enumerate(self.episodes)
         ]
 
@@ -296,18 +225,12 @@ class Lockstep:
         def read(lane: int, episode: Episode) -> None:
             earned = episode.now.rewards
             for agent, (_, _, row) in self.places.items():
-                if agent in episode.acted or (agent in earned and agent in episode.now.acting):
+                if agent in episode.acted or (agent in earned and episode.took_part(agent)):
                     rewards[lane, row] = episode.reward(agent)
             for index, source in enumerate(self.config.sources):
                 source.read(episode, values[index][lane], reported[index][lane])
 
         for lane, episode in enumerate(self.episodes):
-            if actions[lane]:
+            if episode.now.acting:
                 episode.step(actions[lane], partial(read, lane))
         return rewards, values, reported
-
-
-def over_time(*steps: Array) -> Array:
-    """From `[episode, ...]` at each step to `[time, ..., episode]`."""
-    whole = np.array(steps)
-    return whole.transpose(0, *range(2, whole.ndim), 1)

@@ -1,5 +1,6 @@
-"""Tests on samples of episodes, for a simulator whose episodes no seed reproduces."""
+"""Tests on samples of episodes, for what no replay can show."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ import scipy
 from tailbound.rollout.scenarios.probing import Trace, table
 
 _FALSE_ALARM = 1e-4  # of each test
+_ENOUGH_EXTREMES = 20  # for a chi-squared test
 
 
 def _summaries(*samples: Sequence[Trace]) -> list[Any]:
@@ -43,3 +45,24 @@ def comes_in_runs(traces: Sequence[Trace]) -> bool:
     extreme = values > np.quantile(values, 0.95, 0)
     pairs, usual = (extreme[1:] & extreme[:-1]).sum(0), extreme.sum(0) ** 2 / len(values)
     return bool((scipy.stats.poisson.sf(pairs - 1, usual) < _FALSE_ALARM / len(pairs)).any())
+
+
+def go_together(values: Any) -> bool:
+    """Whether one round's copies are more alike than chance allows, in `[round, copy, number]`.
+
+    One round that holds too many extremes shows a rare draw that all share. Rounds that lean to one
+    side of the median show a common one.
+    """
+    rounds, size, _ = values.shape
+    values, total = np.concatenate([values, -values], -1), rounds * size
+    ordered, chances = np.sort(values.reshape(total, -1), 0), []
+    for top in {min(size, total // 2), math.ceil(total / 10), total // 2}:
+        counts = (values > ordered[-top - 1]).sum(1)
+        extremes = counts.sum(0)
+        chances.append(rounds * scipy.stats.hypergeom.sf(counts.max(0) - 1, total, extremes, size))
+        share = extremes / total
+        usual = np.minimum(share, 1 - share) * total >= _ENOUGH_EXTREMES + rounds / 2
+        spread = counts.var(0)[usual] * rounds / (size * share * (1 - share))[usual]
+        chances.append(scipy.stats.chi2.sf(spread, rounds - 1))
+    tests = np.concatenate(chances)
+    return bool((tests < _FALSE_ALARM / len(tests)).any())

@@ -14,7 +14,7 @@ from tailbound.core.interrupts import result_of
 from tailbound.envs.python.factory import EnvConfig
 from tailbound.envs.python.snapshots import Snapshot
 from tailbound.rollout.profiling import trials
-from tailbound.rollout.profiling.comparing import comes_in_runs, differ, outgrows
+from tailbound.rollout.profiling.comparing import comes_in_runs, differ, go_together, outgrows
 from tailbound.rollout.profiling.survey import Survey
 from tailbound.rollout.scenarios.detection import ScenarioKey, ScenarioSet, find_scenarios
 from tailbound.rollout.scenarios.probing import Trace, agree, digest, table
@@ -47,6 +47,8 @@ class EnvProfile(NamedTuple):
     build_seconds: float = math.inf  # if it cannot be built twice in a process
     worth_building: float = 0  # for each episode of a check, up to this cost in episodes
     copies: bool = False  # whether several can play in one process
+    copies_share: bool = False  # whether those of a batch depend on one draw
+    restarts: bool = False  # whether a batch can begin an episode in one copy alone
     starts_repeat: bool = True  # as on a grid, so that a repeated start is no sign of a record
     behaviour: int | None = None  # a digest of its first episodes, if they are the same anywhere
 
@@ -88,7 +90,8 @@ class _Profiler(NamedTuple):
             found = self._repeatable(found, alike)
         else:
             found = self._cycling(found) if alike else self._unseeded(found)
-        return found._replace(behaviour=behaviour)
+        restarts = ours.batch_size and optional(self.second.submit(trials.restarts))
+        return found._replace(behaviour=behaviour, restarts=bool(restarts))
 
     def _repeatable(self, found: EnvProfile, alike: bool) -> EnvProfile:
         """One build repeats its episodes. Do other builds, and does it when it is much older?"""
@@ -104,7 +107,8 @@ class _Profiler(NamedTuple):
             others = builds.traces
         builds_agree = agree(others, [others[0]] * len(others), () if exact else traces)
         copying = None
-        if exact and builds and builds_agree and found.survey.step_seconds < _WORTH_COPIES:
+        quick = found.survey.step_seconds < _WORTH_COPIES and not found.survey.batch_size
+        if exact and builds and builds_agree and quick:
             copying = self.second.submit(trials.copies_keep_apart)
         older = [trace for part in optional(ageing) or () for trace in part]
         if not agree(older, traces[:1] * len(older), traces):
@@ -143,6 +147,12 @@ class _Profiler(NamedTuple):
     def _with_record(self, found: EnvProfile, sampling: Sampling) -> EnvProfile:
         """Only an episode that can be started again can be told by its steps."""
         repeatable = found.seeding is not Seeding.UNSEEDED
+        if (size := found.survey.batch_size) > 1:
+            parts = self.both(lambda s, n: s.submit(trials.batches, sampling, n, self.patience))
+            widest = np.max([own.shape for part in parts for own in part], 0)
+            alike = [own for part in parts for own in part if (own.shape == widest).all()]
+            found = found._replace(copies_share=len(alike) < 2 or go_together(np.nan_to_num(alike)))
+            sampling = sampling._replace(at_once=0 if found.copies_share else size)
         if name := self.config.scenario:
             key = ScenarioKey(name=name)
             results = self.both(

@@ -41,6 +41,7 @@ class Survey(NamedTuple):
     extremes: dict[str, tuple[float, float]]  # of each signal
     gaps: set[str]  # the signals that nobody reported at some step
     files: Opened
+    batch_size: int  # of a batched simulator, and else 0
 
 
 class _Surveyor:
@@ -193,8 +194,7 @@ def run_survey(config: EnvConfig, watched: Sequence[str], sent: Snapshot | None)
 
     roster, episodes = surveyor.roster(), surveyor.episodes
     agents = [agent for team in roster.agents for agent in team]
-    declared = getattr(adapter.declared("spec"), "max_episode_steps", None)
-    declared = declared or adapter.declared("max_cycles")
+    declared = adapter.horizon
     signals = {name: seen for name, seen in surveyor.sightings.items() if seen.sizes}
     lengths, steps_acted = [e.steps for e in episodes], sum(surveyor.stays, Counter[Any]())
     resets = surveyor.reset_seconds
@@ -217,5 +217,6 @@ def run_survey(config: EnvConfig, watched: Sequence[str], sent: Snapshot | None)
         {name: seen.extremes for name, seen in signals.items()},
         {name for name, seen in signals.items() if seen.steps < sum(lengths)},
         files,
+        simulator.batch.size if simulator.batch else 0,
     )
     return Surveyed(found, factory, simulator, counters)

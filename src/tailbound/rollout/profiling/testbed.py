@@ -12,6 +12,7 @@ from tailbound.core.errors import RunError
 from tailbound.envs.python.episode import Episode
 from tailbound.rollout.profiling.survey import FIRST_SEED, Surveyed
 from tailbound.rollout.scenarios.probing import Trace
+from tailbound.rollout.scenarios.rounds import BatchProber
 from tailbound.rollout.scenarios.sampling import EpisodeSampler
 
 BRIEF = 0.1  # seconds for a trial of a fast simulator
@@ -35,6 +36,7 @@ class Testbed:
         self.survey, self.factory, simulator, self.counters = surveyed
         self.sampler = EpisodeSampler(self.factory, self.survey.roster, simulator)
         self.prober = self.sampler.prober(watched)
+        self.batch_prober = BatchProber(self.sampler.agent_specs, watched)
 
     def replay(self) -> Trace:
         """The survey's first episode."""

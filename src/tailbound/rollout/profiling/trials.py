@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import time
 from collections.abc import Sequence
 from itertools import count, zip_longest
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from tailbound.core.arrays import NDArray
 from tailbound.core.errors import RunError
 from tailbound.envs.python.episode import Episode
 from tailbound.envs.python.factory import EnvConfig
 from tailbound.envs.python.randomness import drawn_since, globals_state, seed_globals
+from tailbound.envs.python.round import Round
 from tailbound.envs.python.snapshots import Snapshot, snapshot
 from tailbound.rollout.profiling.ageing import upset
 from tailbound.rollout.profiling.cycles import find_cycle
@@ -26,6 +29,7 @@ from tailbound.workers import worker
 
 _FEWEST_PROBES = 32
 _FIRST_PROBE, _PROBE_STEPS = 2_000, 48
+_FEWEST_ROUNDS, _MOST_COPIES, _MOST_NUMBERS = 150, 64, 64  # to see whether copies share a draw
 _RESETS = 8  # between two looks at an ageing simulator
 
 _testbed: Testbed  # what this worker keeps from one job to the next
@@ -121,11 +125,50 @@ def probes(sampling: Sampling, process: int, patience: float) -> tuple[list[Trac
     """New seeds with the same actions: their first steps, and many more of their starts."""
     seeds = count(_FIRST_PROBE + process, 2)
 
-    def probe(steps: int) -> Trace:
-        return _testbed.prober.trace(_sampled(sampling, next(seeds)), steps=steps)
+    size = max(sampling.at_once, 1)
 
-    longer = [probe(_PROBE_STEPS) for _ in rounds(_FEWEST_PROBES, longest=patience / 2)]
-    return longer, [probe(0) for _ in rounds(4 * _FEWEST_PROBES, BRIEF / 2, patience / 4)]
+    def probe(steps: int, fewest: int, brief: float, longest: float) -> list[Trace]:
+        traces = []
+        for _ in rounds(math.ceil(fewest / size), brief, longest):
+            if sampling.at_once:
+                round_, copies = _round(sampling, next(seeds))
+                traces += _testbed.batch_prober.traces(round_, steps, copies[: 2 * fewest])
+            else:
+                traces.append(_testbed.prober.trace(_sampled(sampling, next(seeds)), steps=steps))
+        return traces
+
+    longer = probe(_PROBE_STEPS, _FEWEST_PROBES, BRIEF, patience / 2)
+    return longer, probe(0, 4 * _FEWEST_PROBES, BRIEF / 2, patience / 4)
+
+
+def _round(sampling: Sampling, seed: int) -> tuple[Round, list[int]]:
+    """Copies often take the seeds that follow the batch's, so its own lie far apart."""
+    (drawn,) = Sampling().seeds(1, seed)
+    worker.pulse.beat(f"in a batch with seed {drawn}")
+    whole = sampling._replace(at_once=_testbed.survey.batch_size)
+    round_, copies, _ = next(_testbed.sampler.rounds(whole, drawn))
+    return round_, copies.tolist()
+
+
+def batches(sampling: Sampling, process: int, patience: float) -> list[NDArray[Any]]:
+    """Many rounds of a batch with the same actions in all copies, each as `[copy, number]`."""
+    summaries = []
+    for done in rounds(_FEWEST_ROUNDS, 10 * BRIEF, max(10 * BRIEF, patience / 8)):
+        round_, copies = _round(sampling, 2 * done + process)
+        own = _testbed.batch_prober.summaries(round_, MOST_STEPS)[copies[:_MOST_COPIES]]
+        summaries.append(own[:, -_MOST_NUMBERS:])  # The signals come last.
+    return summaries
+
+
+def restarts() -> bool:
+    """Whether a batch's episodes can go on while others begin anew."""
+    round_, _ = _round(Sampling(), 0)
+    if not round_.batch.can_restart:
+        return round_.batch.resets_in_step and not _testbed.factory.config.horizon
+    for _ in zip(range(2), _testbed.batch_prober.rows(round_), strict=False):
+        pass
+    round_.restart(np.arange(round_.size) == 0, 0)
+    return True
 
 
 def named(

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tailbound.rollout.scenarios.probing import SEEN, Column, Trace, short_digest, table
+from tailbound.rollout.scenarios.probing import SEEN, SIGNAL, Column, Trace, short_digest, table
 
 KEYS = 2**53  # a scenario's key is under this
 FEWEST_TO_SPLIT = 12  # scenarios
@@ -28,6 +28,10 @@ class ScenarioKey(NamedTuple):
     columns: tuple[Column, ...] = ()
     steps: int = 0
     name: str | None = None
+
+    @property
+    def signals(self) -> list[str]:
+        return list(dict.fromkeys(name for kind, name, _ in self.columns if kind == SIGNAL))
 
     def of(self, trace: Trace) -> int:
         values = [

@@ -39,12 +39,15 @@ class Prober(NamedTuple):
             for agent in episode.now.acting:
                 agent_spec = self.agent_spec(episode, agent)
                 inputs, mask = observe(episode, agent, agent_spec)
-                row[SEEN, str(agent)], masks[agent] = _thinned(inputs[0]), (agent_spec, mask)
+                row[SEEN, str(agent)], masks[agent] = thinned(inputs[0]), (agent_spec, mask)
             yield row
             if not masks:
                 return
             rng = rng or np.random.default_rng(stream)
-            actions = {a: random_action(s.team.actions, rng, m) for a, (s, m) in masks.items() if s}
+            moving = {agent: masks[agent] for agent in episode.now.moving}
+            actions = {
+                a: random_action(s.team.actions, rng, m) for a, (s, m) in moving.items() if s
+            }
             row = episode.step(actions, self._signals)
 
     def _signals(self, episode: Episode) -> Row:
@@ -54,14 +57,14 @@ class Prober(NamedTuple):
         return [row for _, row in zip(range(steps + 1), self.rows(episode, stream), strict=False)]
 
 
-def _thinned(values: Array) -> Array:
+def thinned(values: Any) -> Any:
     """A copy, since a simulator may write its next observation into the same array."""
-    return values[:: (len(values) - 1) // _WIDEST + 1].astype(float)
+    return values[..., :: (values.shape[-1] - 1) // _WIDEST + 1].astype(float)
 
 
 def _reported(episode: Episode, name: str) -> Array:
     arrays = map(signal_values, episode.reports(name).values())
-    return _thinned(np.concatenate([[0], *(np.ravel(a) for a in arrays if a is not None)]))[1:]
+    return thinned(np.concatenate([[0], *(np.ravel(a) for a in arrays if a is not None)]))[1:]
 
 
 def digest(trace: Trace) -> int:

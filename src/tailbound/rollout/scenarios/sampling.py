@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
+import math
 import secrets
 from collections import Counter
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from tailbound.core.arrays import NDArray
 from tailbound.core.errors import InputError, RunError
 from tailbound.envs.python.episode import Episode
 from tailbound.envs.python.factory import EnvFactory, EnvInstance
 from tailbound.envs.python.observing import Roster
+from tailbound.envs.python.round import Round
 from tailbound.rollout.scenarios.detection import KEYS, ScenarioKey
-from tailbound.rollout.scenarios.probing import SIGNAL, Prober, short_digest
+from tailbound.rollout.scenarios.probing import Prober, short_digest
+from tailbound.rollout.scenarios.rounds import BatchProber
+
+SEEDS = 2**31  # that every simulator takes
 
 _MOST_DRAWS = 10_000  # for one episode
 
@@ -31,6 +39,19 @@ class Sampling(NamedTuple):
     cycle: Cycle | None = None
     key: ScenarioKey | None = None
     admitted: range = range(KEYS)  # the keys of the scenarios that may be played
+    at_once: int = 0  # episodes that a batched simulator draws from one seed; 0 for other kinds
+
+    def seeds(self, count: int, *counters: int, repeats: int = 1) -> list[int]:
+        """For each episode. Past `SEEDS` they count its place in a batch, or else the repeat.
+
+        A repeat has the same scenario, and other draws of the actor.
+        """
+        size = max(self.at_once, 1)
+        own = np.random.SeedSequence(counters).generate_state(math.ceil(count / size)) >> 1
+        distinct = [(seed, place) for seed in own.tolist() for place in range(size)][:count]
+        return [
+            seed + SEEDS * (place + repeat) for seed, place in distinct for repeat in range(repeats)
+        ]
 
 
 class EpisodeSampler:
@@ -59,10 +80,7 @@ class EpisodeSampler:
             self._skip_to(sampling.cycle, place)
             return Episode(self.simulator, seed, sampling.cycle.keys[place])
         for attempt in range(_MOST_DRAWS):
-            drawn = _redrawn(seed, attempt)
-            if sampling.rebuild and (self._lasted is None or self._lasted >= sampling.rebuild):
-                self.rebuild(_redrawn(drawn, -1))
-            self._lasted = None if self._lasted is None else self._lasted + 1
+            drawn = self._ready(sampling, _redrawn(seed, attempt))
             episode = Episode(self.simulator, drawn)
             if sampling.key is None:
                 return episode
@@ -72,11 +90,37 @@ class EpisodeSampler:
                 return episode
         raise _none_admitted()
 
+    def rounds(
+        self, sampling: Sampling, seed: int
+    ) -> Iterator[tuple[Round, NDArray[Any], list[int] | None]]:
+        """Resets of a batch, each with the copies that count and their keys, until enough do."""
+        lacking, prober = sampling.at_once, BatchProber(self.agent_specs)
+        for attempt in range(_MOST_DRAWS):
+            drawn = self._ready(sampling, _redrawn(seed, attempt))
+            round_, keys = Round(self.simulator, drawn), None
+            # Copies may differ, so none must be preferred.
+            copies = np.random.default_rng(drawn).permutation(round_.size)
+            if sampling.key:
+                keys = prober.identify(sampling.key, round_)
+                copies = copies[[keys[copy] in sampling.admitted for copy in copies]]
+                round_ = Round(self.simulator, drawn) if round_.steps else round_
+            if len(copies := copies[:lacking]):
+                yield round_, copies, keys and [keys[copy] for copy in copies]
+            if not (lacking := lacking - len(copies)):
+                return
+        raise _none_admitted()
+
+    def _ready(self, sampling: Sampling, seed: int) -> int:
+        """The same seed, once the simulator is as new as it must be."""
+        if sampling.rebuild and (self._lasted is None or self._lasted >= sampling.rebuild):
+            self.rebuild(_redrawn(seed, -1))
+        self._lasted = None if self._lasted is None else self._lasted + 1
+        return seed
+
     def identify(self, key: ScenarioKey, episode: Episode) -> int:
         """This may take steps."""
         if key.name is None:
-            signals = list(dict.fromkeys(name for kind, name, _ in key.columns if kind == SIGNAL))
-            return key.of(self.prober(signals).trace(episode, steps=key.steps))
+            return key.of(self.prober(key.signals).trace(episode, steps=key.steps))
         for _, _ in zip(range(2), self.prober().rows(episode), strict=False):
             if names := episode.reports(key.name):
                 return short_digest(str(next(iter(names.values()))).encode())
