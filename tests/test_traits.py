@@ -2,6 +2,7 @@
 
 import gymnasium
 import numpy as np
+import onnxruntime
 import pytest
 from gymnasium.spaces import Box, Dict, MultiBinary, Tuple
 
@@ -9,6 +10,7 @@ import tailbound
 from tailbound import InputError, RunError
 from tailbound.envs.adapters.recognising import adapt
 from tailbound.envs.foreign import action_space, caster
+from tailbound.policy.observations import read_mask
 from tailbound.runs.task import TaskFactory
 
 MEAN = {"kind": "mean", "at_most": 5, "range": [-9, 9]}
@@ -130,11 +132,8 @@ class Street(gymnasium.Env):
     action_space = Dict({agent: Box(0, 2, (1,)) for agent in possible_agents})
     observation_space = Dict({agent: Box(0, 1, (1,)) for agent in possible_agents})
 
-    def __init__(self, turns=False):
-        self.turns = turns
-
     def see(self, agents):
-        return {agent: self.np_random.random(1) for agent in list(agents)[: 1 if self.turns else 2]}
+        return {agent: self.np_random.random(1) for agent in agents}
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -153,8 +152,6 @@ def test_rllibs_style():
     limit = {"signal": "kw", "over": "sum", "per": "step"} | MEAN
     report = check(Street, limit)
     assert (report.returns, report.limits[0].estimate) == ({"east": 4, "west": 5}, 1.5)
-    with pytest.raises(InputError, match="west has not ended and gets no observation"):
-        check(Street, limit, options={"turns": True})
 
 
 def test_a_reset_info_may_have_the_keys_of_the_observation():
@@ -182,3 +179,109 @@ def test_running_statistics_are_refused_by_the_wrappers_name_unless_frozen(name)
         adapt(gymnasium.wrappers.TimeLimit(inner, 4))
     inner.update_running_mean = False
     assert adapt(inner).possible_agents == ("agent_0",)
+
+
+class Switches(Tank):
+    """The first switch is free, the second must be on, and the third off."""
+
+    action_space = Dict(
+        {"on": MultiBinary(3), "gear": Box(-2, 2, (2,), np.int8), "kw": Box(0, 1, (1,), float)}
+    )
+
+    def __init__(self, mask=(2, 1, 0)):
+        self.mask = {"on": np.int8(mask)}
+
+    def reset(self, *, seed=None, options=None):
+        return super().reset(seed=seed)[0], {"action_mask": self.mask}
+
+    def info(self, action):
+        assert self.action_space.contains(action)
+        assert action["on"][1:].tolist() == [1, 0]
+        return {"action_mask": self.mask}
+
+
+def test_dtypes_and_binary_masks_hold_through_to_onnx(tmp_path):
+    tailbound.train({"train": {"steps": 400}, "check": {"episodes": 8}}, tmp_path, env=Switches)
+    seen = {"observation": [0.5], "action_mask": Switches().mask}
+    action = tailbound.load_policy(tmp_path).act({"agent_0": seen})["agent_0"]
+    session = onnxruntime.InferenceSession(tailbound.export(tmp_path, tmp_path / "onnx")["agent_0"])
+    given = {
+        "observation": np.full((50, 1), 0.5, np.float32),
+        "action_mask": np.tile(np.bool_([1] * 10 + [1, 1, 0, 1, 1, 0]), (50, 1)),
+        "noise": np.random.default_rng(0).random((50, 6), np.float32),
+    }
+    for key, space in Switches.action_space.items():
+        (exported,) = session.run([f"action.{key}"], given)
+        assert exported.dtype == action[key].dtype == space.dtype
+    assert {*map(tuple, session.run(["action.on"], given)[0])} == {(0, 1, 0), (1, 1, 0)}
+    assert action["on"][1:].tolist() == [1, 0]
+
+
+def test_a_binary_mask_of_booleans_says_what_may_be_on_and_one_with_no_choice_is_refused():
+    flags = read_mask(np.array([True, False]), action_space("a", MultiBinary(2), None))
+    assert flags.tolist() == [[True, True, True, False]]
+
+    class Forced(Tank):
+        action_space = MultiBinary(2)
+
+        def action_masks(self):
+            return np.int8([1, 0])
+
+    with pytest.raises(InputError, match=r"never leave a choice.*give booleans"):
+        tailbound.doctor({}, env=Forced)
+
+
+class Deep(Tank):
+    def state(self):
+        return np.arange(5.0)
+
+
+@pytest.mark.parametrize(("inner_state", "size"), [(True, 5), (False, 0)])
+def test_state_is_found_through_wrappers_unless_a_run_began_without_it(inner_state, size):
+    with TaskFactory.opened(False, lambda: gymnasium.Wrapper(Deep()), inner_state=inner_state) as f:
+        assert f.task(tailbound.load_spec({})).env_spec.state_size == size
+
+
+READER = """
+import gymnasium
+
+class Reader(gymnasium.Env):
+    observation_space = action_space = gymnasium.spaces.Box(0, 1, (1,))
+    def reset(self, seed=None, options=None):
+        return [0.0], {}
+    def step(self, action):
+        return [0.0], float(open("price.txt").read()), True, False, {}
+
+class Rule:
+    def __call__(self, observations):
+        return {"agent_0": [float(open("setting.txt").read())]}
+"""
+
+
+@pytest.mark.parametrize("beside", [True, False])
+def test_files_are_beside_the_spec_or_else_where_the_command_runs(tmp_path, monkeypatch, beside):
+    (tmp_path / "project").mkdir()
+    files = {"project/reader.py": READER, "project/spec.toml": 'env.name = "reader:Reader"'}
+    files |= {"price.txt": "2", "setting.txt": "1"} | ({"project/price.txt": "3"} if beside else {})
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    monkeypatch.chdir(tmp_path)
+    report = tailbound.check("project/spec.toml", controller="reader:Rule", episodes=4)
+    assert report.returns["agent_0"] == 2 + beside
+
+
+class Rare(Tank):
+    def info(self, action):
+        return {"kw": action[0], "copy": action[0]} | ({"trip": 7} if action[0] > 1.99 else {})
+
+
+def test_doctors_ranges_are_those_of_its_own_episodes_and_name_a_rare_signal():
+    found = tailbound.doctor({"limits": [{"signal": "kw"} | MEAN]}, env=Rare)
+    assert found.signals["kw"] == found.signals["copy"]
+    assert found.signals["trip"] == (1, 7, 7)
+
+
+def test_a_long_wait_is_reported_with_no_terminal_too(monkeypatch, capsys):
+    monkeypatch.setattr("tailbound.core.progress._FIRST_LINE", 0)
+    tailbound.doctor({}, env=Tank, progress=True)
+    assert "the simulator is being tried" in capsys.readouterr().err

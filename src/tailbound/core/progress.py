@@ -1,11 +1,17 @@
 """The progress bar, on standard error."""
 
 import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import TracebackType
 from typing import Self
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+_FIRST_LINE, _LATER_LINES = 5, 20  # seconds
 
 
 class Bar:
@@ -51,6 +57,26 @@ class Bar:
         """Likewise, but only where progress was asked for."""
         if self.shown:
             self.tell(sentence)
+
+    @contextmanager
+    def waiting(self, status: Callable[[], str]) -> Iterator[None]:
+        """Keep saying how things stand: on the bar, or with no terminal in a line now and then."""
+        over, started = threading.Event(), time.monotonic()
+
+        def report() -> None:
+            due = _FIRST_LINE
+            while not over.wait(0.25):
+                self.say(status())
+                if self._progress.disable and (spent := time.monotonic() - started) > due:
+                    self.announce(f"after {spent:.0f} s, {status()}.")
+                    due += _LATER_LINES
+
+        (reporter := threading.Thread(target=report, daemon=True)).start()
+        try:
+            yield
+        finally:
+            over.set()
+            reporter.join()
 
     def say(self, status: str) -> None:
         self._progress.update(self._task, status=status)

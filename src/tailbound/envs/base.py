@@ -40,13 +40,15 @@ class Environment(ABC):
     ranges: Mapping[str, tuple[float, float]] = MappingProxyType({})  # that signals never leave
     agent_signals: Sequence[str] = ()  # signals with an entry for each agent, until it is done
     labels: Mapping[str, Sequence[str]] = MappingProxyType({})  # for the entries of other vectors
-    private_rewards = False  # whether each reward depends on that agent's actions alone
+    private_rewards: bool = False  # whether each reward depends on that agent's actions alone
     scope: str | None = None  # a sentence for the report on what the episodes stand for
     scenarios: int | None = None  # how many recorded cases, such as days, the episodes draw from
     scenario_names: Sequence[str] = ()  # one for each, to tell which of them training saw
     readings: Sequence[str] = ()  # sentences on the data that was read, for `doctor` and the report
-    endless = False  # whether `horizon` is only where a task that never ends is cut
-    ends_by_horizon = False  # whether it is an error if no `done` has ended an episode by then
+    endless: bool = False  # whether `horizon` is only where a task that never ends is cut
+    ends_by_horizon: bool = (
+        False  # whether it is an error if no `done` has ended an episode by then
+    )
     totals: Sequence[str] = ()  # agent signals whose sums over an episode the report draws
     clock: tuple[str, float] = ("step", 1)  # the unit of time in pictures, and a step in it
     baselines: Mapping[str, Rule] = MappingProxyType({})  # drawn beside the policy in the report
@@ -79,6 +81,13 @@ class Environment(ABC):
         """The task on most of its `scenarios`, and on the others, which then size the margin."""
         return None
 
+    def native(self, state: Any, observations: Any, actions: Any) -> tuple[Any, ...]:
+        """For `env.signals`: the simulator, the observations, the actions and the state."""
+        return self, observations, actions, state
+
+    def following(self, rule: Rule) -> Environment:
+        return rule.install(self)
+
 
 @dataclass(frozen=True)
 class Rule:
@@ -90,4 +99,4 @@ class Rule:
     install: Callable[[Any], Environment]
 
     def __call__(self, env: Environment) -> Environment:
-        return self.install(env)
+        return env.following(self)

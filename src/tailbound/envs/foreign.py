@@ -44,13 +44,14 @@ def action_space(
             raise InputError(f"{whose} need one part or more, with names or numbers as keys.")
         parts = [action_space(agent, part, bounds, (*path, key)) for key, part in inner.items()]
         return Composite(parts, list(inner) if keyed else None)
-    options = _options(space)
+    options, dtype = _options(space), getattr(space, "dtype", None)
+    typed: dict[str, Any] = {"dtype": dtype.name} if isinstance(dtype, np.dtype) else {}
     if is_a(space, "MultiBinary"):
         options = np.full(space.shape, 2), 0
     elif is_a(space, "Box"):
         low, high = _ends(whose, space, bounds)
-        if not np.issubdtype(space.dtype, np.integer):
-            return Box(low, high)
+        if np.dtype(space.dtype).kind not in "biu":
+            return Box(low, high, **typed)
         options = np.floor(high) - np.ceil(low) + 1, np.ceil(low)
     if options is None:
         raise InputError(
@@ -60,7 +61,9 @@ def action_space(
     counts, start = options
     if counts.sum() > _MOST_OPTIONS:
         raise InputError(f"{whose} have over {_MOST_OPTIONS:,} options.")
-    return MultiDiscrete(counts, start) if counts.ndim else Discrete(int(counts), int(start))
+    if counts.ndim:
+        return MultiDiscrete(counts, start, **typed)
+    return Discrete(int(counts), int(start), **typed)
 
 
 def _ends(whose: str, box: Any, bounds: tuple[float, float] | None) -> tuple[Any, Any]:

@@ -35,7 +35,10 @@ def act_alone(
     given = TeamInput(space, inputs.T[None], None if mask is None else mask.T[None], noise.T[None])
     raw_actions, *_ = act(params, given, params.network.initial_carry(len(inputs)))
     return {
-        path: leaf.actions(own).reshape(leaf.draws, -1).T.reshape(-1, *leaf.shape)
+        path: leaf.actions(own)
+        .reshape(leaf.draws, -1)
+        .T.reshape(-1, *leaf.shape)
+        .astype(leaf.dtype)
         for path, leaf, own in by_leaf(space, raw_actions)
     }
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tailbound.core.arrays import Array, namespace
-from tailbound.policy.spaces import Composite, Path, Space, space_from
+from tailbound.policy.spaces import Composite, MultiDiscrete, Path, Space, space_from
 
 
 class Part(NamedTuple):
@@ -48,7 +48,8 @@ class TeamSpec(NamedTuple):
     def inputs(self) -> int:
         return sum(part.size for part in self.observation)
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self, typed: bool = True) -> dict[str, Any]:
+        actions = self.actions.describe()
         parts = [
             {"path": list(path), "shape": list(shape), "options": [[o[0], o[-1]] for o in options]}
             for path, shape, options in self.observation
@@ -56,7 +57,7 @@ class TeamSpec(NamedTuple):
         return {
             "agents": list(self.agents),
             "observation": parts,
-            "actions": self.actions.describe(),
+            "actions": actions if typed else _untyped(actions),
             "mask": self.mask and list(self.mask),
         }
 
@@ -91,6 +92,11 @@ class TeamSpec(NamedTuple):
         return inputs, mask, batch
 
 
+def _untyped(space: dict[str, Any]) -> dict[str, Any]:
+    plain = {key: value for key, value in space.items() if key != "dtype"}
+    return plain | ({"parts": list(map(_untyped, space["parts"]))} if "parts" in space else {})
+
+
 def read_mask(given: Any, space: Space, batch: tuple[int, ...] = ()) -> Array:
     """As `[sample, output]`. The flags for a box's outputs mean nothing, and need not be given."""
     mask = _flags(given, space, batch)
@@ -110,7 +116,21 @@ def _flags(given: Any, space: Space, batch: tuple[int, ...]) -> Array:
             raise ValueError("has an action mask with a part that the action lacks")
         parts = [_part_flags(own.get(key), part, batch) for key, part in space.parts.items()]
         return np.concatenate(parts, -1)
+    if is_binary(space) and np.shape(given) in ((*batch, *space.shape), (*batch, *space.shape, 2)):
+        return _binary_flags(np.asarray(given), space, batch)
     return np.asarray(np.concatenate(given, -1) if nested else given, bool)
+
+
+def is_binary(space: Space) -> bool:
+    return type(space) is MultiDiscrete and set(space.counts) == {2}
+
+
+def _binary_flags(mask: Any, space: Space, batch: tuple[int, ...]) -> Array:
+    """Gymnasium's integers force a 0 or a 1, or with 2 leave it free. A bool allows a 1."""
+    if mask.shape == (*batch, *space.shape):
+        off = np.ones_like(mask) if mask.dtype == bool else mask != 1
+        mask = np.stack([off, mask != 0], -1)
+    return mask.reshape(*batch, -1) != 0
 
 
 def _is_flag(entry: Any) -> bool:

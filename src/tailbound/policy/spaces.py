@@ -20,6 +20,7 @@ from tailbound.core.arrays import TINY, Array, namespace
 from tailbound.core.errors import InputError
 
 _FORBIDDEN = -1e30
+_INTEGERS, _FLOATS = "int64", "float32"  # the usual types of the actions that a stored policy gives
 _LOG_STDS = (math.log(0.01), math.log(1.0))  # in half-widths of the box
 
 Path: TypeAlias = tuple[str | int, ...]  # the keys that lead into dictionaries and tuples
@@ -34,8 +35,8 @@ class MultiDiscrete:
 
     noise = "uniform"
 
-    def __init__(self, counts: ArrayLike, start: ArrayLike = 0) -> None:
-        sizes = np.asarray(counts)
+    def __init__(self, counts: ArrayLike, start: ArrayLike = 0, dtype: str = _INTEGERS) -> None:
+        sizes, self.dtype = np.asarray(counts), dtype
         if not sizes.size or (sizes < 1).any() or (sizes % 1).any():
             raise InputError(f"a discrete action needs one option or more, not {sizes.tolist()}.")
         self.counts: list[int] = sizes.astype(int).ravel().tolist()
@@ -46,7 +47,9 @@ class MultiDiscrete:
 
     def describe(self) -> dict[str, Any]:
         counts = np.reshape(self.counts, self.shape).tolist()
-        return {"type": "MultiDiscrete", "counts": counts, "start": self.start.tolist()}
+        return {"type": "MultiDiscrete", "counts": counts, "start": self.start.tolist()} | _unusual(
+            self.dtype, _INTEGERS
+        )
 
     def contains(self, action: Any) -> bool:
         values = np.asarray(action)
@@ -123,11 +126,13 @@ class MultiDiscrete:
 class Discrete(MultiDiscrete):
     """One of the `count` numbers from `start` up."""
 
-    def __init__(self, count: int, start: int = 0) -> None:
-        super().__init__(count, start)
+    def __init__(self, count: int, start: int = 0, dtype: str = _INTEGERS) -> None:
+        super().__init__(count, start, dtype)
 
     def describe(self) -> dict[str, Any]:
-        return {"type": "Discrete", "count": self.counts[0], "start": int(self.start)}
+        return {"type": "Discrete", "count": self.counts[0], "start": int(self.start)} | _unusual(
+            self.dtype, _INTEGERS
+        )
 
 
 class Box:
@@ -135,7 +140,10 @@ class Box:
 
     noise, options = "normal", 0
 
-    def __init__(self, low: ArrayLike, high: ArrayLike, shape: Sequence[int] = ()) -> None:
+    def __init__(
+        self, low: ArrayLike, high: ArrayLike, shape: Sequence[int] = (), dtype: str = _FLOATS
+    ) -> None:
+        self.dtype = dtype
         self.shape = np.broadcast_shapes(np.shape(low), np.shape(high), tuple(shape))
         self.low, self.high = _rounded(low, 1, self.shape), _rounded(high, -1, self.shape)
         self.high = np.where(np.equal(low, high), self.low, self.high)
@@ -145,7 +153,9 @@ class Box:
         self.outputs = 2 * self.draws
 
     def describe(self) -> dict[str, Any]:
-        return {"type": "Box", "low": self.low.tolist(), "high": self.high.tolist()}
+        return {"type": "Box", "low": self.low.tolist(), "high": self.high.tolist()} | _unusual(
+            self.dtype, _FLOATS
+        )
 
     def contains(self, action: Any) -> bool:
         values, slack = np.asarray(action), 1e-6 * np.maximum(np.abs(self.low), np.abs(self.high))
@@ -192,6 +202,10 @@ class Box:
     def raw_actions(self, actions: Array) -> Array:
         low, width = self.low[..., None], np.maximum(self.high - self.low, TINY)[..., None]
         return (2 * (actions - low) / width - 1).reshape(len(actions), self.draws, -1)
+
+
+def _unusual(dtype: str, usual: str) -> dict[str, Any]:
+    return {} if dtype == usual else {"dtype": dtype}
 
 
 def _rounded(bound: ArrayLike, inward: int, shape: tuple[int, ...]) -> Array:

@@ -17,7 +17,9 @@ from tailbound.policy.networks import NETWORKS, TeamParams
 from tailbound.policy.observations import TeamSpec
 from tailbound.policy.spaces import assembled, usable_noise
 
-FORMAT = 2  # which adds temperatures; a policy that needs none keeps format 1, and so its digest
+# 2 adds temperatures, and 3 the actions' types. A policy keeps the lowest that it needs, and so its
+# digest.
+FORMAT = 3
 FILE_NAME = "policy.safetensors"
 
 
@@ -94,7 +96,8 @@ class Policy:
             if (temperature != 1).any():
                 tensors[f"team{index}.temperature"] = temperature
         tempered = any(name.endswith(".temperature") for name in tensors)
-        return pack({"format": FORMAT if tempered else 1, "teams": teams}, tensors)
+        typed = any(team.describe() != team.describe(typed=False) for team in self.teams)
+        return pack({"format": 3 if typed else 1 + tempered, "teams": teams}, tensors)
 
 
 def _given(agent: str, team: TeamSpec, noise: Any, shape: tuple[int, int]) -> Array:

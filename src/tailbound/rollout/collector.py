@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from tailbound.core.arrays import Array
 from tailbound.core.signals import SignalInfo
+from tailbound.envs.python.signals import Tally
 from tailbound.envs.spec import EnvSpec
 from tailbound.rollout.actors import Actor
 from tailbound.rollout.history import History
@@ -60,7 +61,6 @@ class Description(NamedTuple):
     seeding: str
     notes: Sequence[str]
     steps_a_second: float | None = None  # of the bare simulator
-    extremes: Mapping[str, tuple[float, float]] = {}  # of each signal
 
 
 class Collector(ABC):
@@ -89,8 +89,9 @@ class Collector(ABC):
         """Fewer episodes, if this actor is much slower here than a policy."""
         return episodes
 
-    def with_all_signals(self) -> Collector:
-        return self
+    @abstractmethod
+    def at_random(self, which: Episodes, tally: Tally) -> Iterator[Outcomes]:
+        """Episodes of random play. `tally` is shown every signal of theirs."""
 
     @abstractmethod
     def begin(self, history: History, holdout: float) -> History:

@@ -4,12 +4,12 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 from pydantic import BaseModel
 
+from tailbound.envs.python.signals import Tally
 from tailbound.risk.verdicts import LimitResult, error_for_each
 from tailbound.rollout.actors import RandomActor
-from tailbound.rollout.collector import Episodes, Stream
+from tailbound.rollout.collector import Collector, Episodes, Stream
 from tailbound.runs.planning import plan_run
 from tailbound.runs.spec import SpecLike, load_spec
 from tailbound.runs.task import TaskFactory
@@ -40,40 +40,43 @@ def doctor(
 ) -> Diagnosis:
     """Play at random. It raises whatever `train` would before training, and writes nothing."""
     spec = load_spec(spec, overrides)
-    with TaskFactory.opened(progress, env) as factory:
+    with TaskFactory.opened(progress, env, hasty=True) as factory:
         task, judged = factory.tasks(spec)
         _, learner = plan_run(spec, task, judged)
         env_spec, collector, known = task.env_spec, task.collector, task.collector.describe()
         notes, episodes = [*known.notes, *judged.evaluator.forewarnings()], _EPISODES
-        factory.bar.stage("Looking")
         if speeds := collector.speeds:
             episodes = max(2, min(episodes, int(_SECONDS * speeds.checking / env_spec.length)))
-        player = collector.with_all_signals().player(RandomActor(), episodes)
-        started, which = (
-            time.perf_counter(),
-            Episodes(spec.train.seed, Stream.STUDY, episodes, "in random play"),
-        )
-        chunks = list(player(RandomActor(), which))
-        speed = sum(chunk.running.sum() for chunk in chunks) / (time.perf_counter() - started)
+        factory.bar.stage("Looking", episodes)
+        which, tally = Episodes(spec.train.seed, Stream.STUDY, episodes, "in random play"), Tally()
+        chunks, done = [], 0
+        with factory.bar.waiting(lambda: f"{done:,} of {episodes:,} random episodes are played"):
+            for chunk in collector.at_random(which, tally):
+                chunks.append(chunk)
+                factory.bar.reach(done := done + chunk.rewards.shape[-1])
+        speed = known.steps_a_second or _timed(collector, which)
         error = error_for_each(spec.check.confidence, 1, task.constraints)
         limits, measured, _ = task.evaluator.study(chunks, error)
-    extremes = dict(known.extremes)
-    for name in chunks[0].signals:
-        signals = (chunk.signals[name] for chunk in chunks)
-        seen = np.concatenate(
-            [s.values[np.broadcast_to(s.reported, s.values.shape)] for s in signals]
-        )
-        extremes[name] = seen.min(), seen.max()
+    sizes = {name: len(known.components) for name, known in env_spec.signals.items()}
     return Diagnosis(
         teams=[team.describe() for team in env_spec.teams],
         episodes=episodes,
         lengths=measured.lengths,
-        steps_a_second=known.steps_a_second or float(speed),
+        steps_a_second=speed,
         seeding=known.seeding,
         notes=notes,
-        signals={n: (len(env_spec.signals[n].components), *ends) for n, ends in extremes.items()},
+        signals={
+            name: (sizes.get(name, size), low, high) for name, (size, low, high) in tally.items()
+        },
         returns=dict(zip(env_spec.agents, measured.returns.tolist(), strict=True)),
         limits=limits,
         train_steps=learner.plan.steps,
         check_episodes=learner.check_episodes,
     )
+
+
+def _timed(collector: Collector, which: Episodes) -> float:
+    """In steps a second, without the compiling."""
+    player, started = collector.player(RandomActor(), which.size), time.perf_counter()
+    steps = sum(chunk.running.sum() for chunk in player(RandomActor(), which))
+    return float(steps / (time.perf_counter() - started))

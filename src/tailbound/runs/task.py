@@ -23,8 +23,8 @@ from tailbound.core.progress import Bar
 from tailbound.core.signals import SignalInfo
 from tailbound.envs.adapters.recognising import adapt
 from tailbound.envs.base import Environment
+from tailbound.envs.compiled import as_environment
 from tailbound.envs.fingerprint import Fingerprint, take_fingerprint
-from tailbound.envs.foreign import is_a
 from tailbound.envs.loading import BUILT_IN, build
 from tailbound.envs.python.factory import EnvConfig, FunctionRef
 from tailbound.envs.python.snapshots import snapshot
@@ -68,8 +68,8 @@ class Task(NamedTuple):
         if len(teams) != (count := len(self.env_spec.teams)):
             raise InputError(f"the policy has {len(teams)} teams, and the simulator {count}.")
         for ours, theirs in zip(teams, self.env_spec.teams, strict=True):
-            for key, value in ours.describe().items():
-                if value != (other := theirs.describe()[key]):
+            for key, value in ours.describe(typed=False).items():
+                if value != (other := theirs.describe(typed=False)[key]):
                     raise InputError(
                         f"the policy does not fit the check's simulator: its {key} is {value}, "
                         f"and the simulator's {other}."
@@ -93,6 +93,7 @@ class TaskFactory:
     compiled: dict[str, Built] = field(default_factory=dict)  # which may outlive the factory
     turns: Path | None = None  # a folder in which processes take turns to compile
     masks: bool = True  # whether to use those that come beside the observations
+    hasty: bool = False  # whether to try a slow simulator only briefly
     inner_state: bool = True  # whether to look for `state()` inside wrappers
     _in_workers: dict[str, Built] = field(default_factory=dict)
 
@@ -191,20 +192,11 @@ class TaskFactory:
         with jax_defaults():
             env = build(config.make.load(), config.options, spec.env.folder)
             signals = config.signals and config.signals.load()
-        if is_a(env, "MultiAgentEnv") and hasattr(env, "step_env"):
-            from tailbound.envs.compiled.jaxmarl import JaxMarl
-
-            return JaxMarl(env, config.horizon, signals, config.action_bounds)
-        if isinstance(env, Environment):
-            if signals or config.continuing or config.scenario or config.action_bounds:
-                raise InputError(
-                    "env.signals, env.scenario, env.action_bounds and env.continuing = true are "
-                    "for Python simulators."
-                )
-            return env
-        adapt(env)
+        if compiled := as_environment(env, config, signals):
+            return compiled
+        adapter = adapt(env)
         if env is not self.env and hasattr(env, "close"):
-            env.close()
+            adapter.close()
         return None
 
     def _compiled(
@@ -224,7 +216,7 @@ class TaskFactory:
             raise InputError("a JAX environment needs no workers; leave out the scheduler.")
         collector = JaxCollector(env, env_spec, _recorded(spec, env_spec), devices)
         loaded = [part.load() for part in (config.make, config.signals) if part]
-        files.read.update(filter(None, map(source_of, (env, *loaded))))
+        files.read.update(filter(None, map(source_of, (env, getattr(env, "inner", None), *loaded))))
         evaluator = partial(JaxEvaluator, cut_on_purpose=config.continuing is not None)
         return Built(collector, evaluator, _fingerprint(spec, config, files, behaviour))
 
@@ -240,7 +232,10 @@ class TaskFactory:
             return self.stack.enter_context(workers), count
 
         names, sent = _signals(spec.limits), None if config.make.name else snapshot(self.env)
-        profile = profile_env(config, names, sent, spec.env.timeout, training=not for_check)
+        self.bar.stage("Trying")
+        patient = not (for_check or self.hasty)
+        profile = profile_env(config, names, sent, spec.env.timeout, patient, self.bar)
+        self.bar.stage("Compiling")
         pool = EnvPool(_portable(config) if self.scheduler else config, profile, names, start)
         _require_at_the_end(spec.limits, {source.name for source in pool.sources if source.final})
         require_per(

@@ -62,6 +62,7 @@ class Worker:
         if own:
             os.sched_setaffinity(self.process.pid, own)
         self.own, self.deadline, self.hung = own, math.inf, False
+        self.place = "as it starts"
         self._folder, self._python, self._wire = folder, python, wire(bool(python))
         self._hosts: list[Worker] = []  # one, once a guest has asked for it
         self._send(self._wire.dumps((sys.path, timeout)))
@@ -98,6 +99,7 @@ class Worker:
                 return "failed", self._failure(place, patience)
             match self._wire.loads(content):
                 case ("alive", place, patience):
+                    self.place = place
                     self.deadline = time.monotonic() + patience
                 case ("ask", function, *arguments):
                     relayed = self._answer(function, arguments)
@@ -163,6 +165,11 @@ class Workers(Executor):
             self._idle.put(worker)
         self._threads, self._closed = ThreadPoolExecutor(count), threading.Event()
         threading.Thread(target=self._watch, daemon=True).start()
+
+    @property
+    def place(self) -> str:
+        """Where the first worker's simulator was last heard of."""
+        return self._workers[0].place
 
     def _watch(self) -> None:
         while not self._closed.wait(0.5):

@@ -16,6 +16,8 @@ def is_rllib(env: Any) -> bool:
     """By its class, or by a `Dict` of actions whose keys are its agents."""
     space, agents = getattr(env, "action_space", None), _declared_agents(env)
     by_agent = is_a(space, "Dict") and set(getattr(space, "spaces", ())) == set(agents)
+    if (observed := getattr(env, "observation_space", None)) is not None:
+        by_agent &= is_a(observed, "Dict") and set(observed.spaces) == set(agents)
     return by_agent or (is_a(env, "MultiAgentEnv") and _from_ray(env))
 
 

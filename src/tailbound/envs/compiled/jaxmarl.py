@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -9,8 +11,12 @@ import jax.numpy as jnp
 
 from tailbound.core.arrays import Array, Bool, Float, Int
 from tailbound.core.errors import InputError
+from tailbound.envs.adapters.base import layers
 from tailbound.envs.base import Environment, Step, Team
-from tailbound.envs.foreign import MASK, action_space, numbers
+from tailbound.envs.compiled.reports import as_array, computed_signals, declared_ranges, flattened
+from tailbound.envs.compiled.storm import ByName
+from tailbound.envs.compiled.unwrapping import rebuilt
+from tailbound.envs.foreign import MASK, action_space
 from tailbound.envs.spec import LONGEST_HORIZON
 from tailbound.policy.spaces import Box, Space
 
@@ -41,13 +47,15 @@ class JaxMarl(Environment):
         signals: Callable[..., Any] | None,
         action_bounds: tuple[float, float] | None = None,
     ) -> None:
+        self.given, env = env, rebuilt(env, _without_reset, "_env")
+        env = env if isinstance(env.agents[0], str) else ByName(env)
         self.env, self.signals = env, signals
         key = jax.eval_shape(lambda: jax.random.key(0))
         state = jax.eval_shape(self.reset, key)
         self._masks = _mask_function(env, state.inner)
         self.teams = _teams(env, state.obs, action_bounds)
         self._agents = [agent for team in self.teams for agent in team.agents]
-        self.ranges = _declared_ranges(env, signals)
+        self.ranges = declared_ranges(env, signals)
         jax.eval_shape(self._describe_signals, state, key)
         self.horizon, self.endless = self._longest_episode(horizon)
         self.ends_by_horizon = not self.endless
@@ -83,14 +91,13 @@ class JaxMarl(Environment):
     ) -> tuple[JaxMarlState, Float[Array, " agent"], Bool[jax.Array, ""], dict[str, SignalParts]]:
         each = (own for team in actions for own in team)
         chosen = self._in_order(dict(zip(self._agents, each, strict=True)))
-        # Unlike `step`, `step_env` does not start the next episode by itself.
-        obs, inner, rewards, dones, infos = self.env.step_env(key, state.inner, chosen)
+        obs, inner, rewards, dones, infos = self.env.step(key, state.inner, chosen)
         signals = self._signals_in(infos)
         if self.signals:
             given = self._in_order(infos) | {"state": inner}
-            computed = self.signals(self.env, self._in_order(obs), chosen, given)
-            if not isinstance(computed, Mapping):
-                raise InputError("env.signals must return a dictionary of signals by name.")
+            computed = computed_signals(
+                self.signals, self.given, self._in_order(obs), chosen, given
+            )
             signals |= self._signals_in(computed)
         done = {agent: jnp.asarray(dones.get(agent, False)).all() for agent in self._agents}
         next_state = jax.tree.map(_broadcast_like, JaxMarlState(obs, inner, done), state)
@@ -114,13 +121,18 @@ class JaxMarl(Environment):
             else:
                 found.setdefault(name, {}).update(self._by_key(value))
         for name, parts in list(found.items()):
+            if not parts.keys() & {None, _ALL, *self._agents}:
+                found |= {
+                    dotted: {None: own}
+                    for dotted, own in flattened(parts, f"{name}.").values.items()
+                }
             if len(parts) > 1:  # A total beside its parts becomes a signal of its own.
                 for whole in parts.keys() & {None, _ALL}:
                     found[f"{name}.{_ALL}"] = {None: parts.pop(whole)}
         signals: dict[str, SignalParts] = {}
         for name, parts in found.items():
             owners = [agent for agent in self._agents if agent in parts]
-            arrays = {key: _array(parts[key]) for key in dict.fromkeys([*owners, *parts])}
+            arrays = {key: as_array(parts[key]) for key in dict.fromkeys([*owners, *parts])}
             flat: SignalParts = {key: jnp.ravel(a) for key, a in arrays.items() if a is not None}
             if flat and len(flat) == len(arrays):
                 signals[name] = flat
@@ -129,7 +141,7 @@ class JaxMarl(Environment):
     def _by_key(self, value: Any) -> Mapping[Any, Any]:
         if isinstance(value, Mapping):
             return value
-        array, agents = _array(value), self.env.agents
+        array, agents = as_array(value), self.env.agents
         if array is not None and len(agents) > 1 and array.shape[:1] == (len(agents),):
             return dict(zip(agents, array, strict=True))
         return {None: array}
@@ -211,13 +223,6 @@ def _declared_horizon(env: Any) -> int | None:
     return int(steps) if steps and steps < math.inf else None
 
 
-def _declared_ranges(env: Any, signals: Any) -> dict[str, Any]:
-    own, given = getattr(env, "ranges", None), getattr(signals, "ranges", {})
-    if not isinstance(given, Mapping):
-        raise InputError("the ranges of env.signals must be a dictionary of (low, high) by signal.")
-    return {**(own if isinstance(own, Mapping) else {}), **given}
-
-
 def _teams(env: Any, obs: Any, bounds: tuple[float, float] | None) -> list[Team]:
     if not isinstance(obs, Mapping) or not all(agent in obs for agent in env.agents):
         raise InputError("the JaxMARL environment must give a dictionary of observations by agent.")
@@ -229,24 +234,28 @@ def _teams(env: Any, obs: Any, bounds: tuple[float, float] | None) -> list[Team]
     return [Team(*team) for team in teams.values()]
 
 
+def _without_reset(layer: Any) -> Any:
+    if hasattr(type(layer), "step_env"):
+        layer.step = layer.step_env
+    return layer
+
+
 def _mask_function(env: Any, state: Any) -> Callable[[Any], Any] | None:
     for name in ("get_avail_actions", "get_legal_moves"):
-        try:
-            if hasattr(env, name) and jax.eval_shape(getattr(env, name), state):
-                return getattr(env, name)
-        except NotImplementedError:
+        if not (owner := next((own for own in layers(env) if hasattr(type(own), name)), None)):
             continue
+        _, own_state = jax.eval_shape(owner.reset, jax.random.key(0))
+        method = partial(_on_own_state, getattr(owner, name), jax.tree.structure(own_state))
+        with suppress(NotImplementedError):
+            if jax.eval_shape(method, state):
+                return method
     return None
 
 
-def _array(value: Any) -> jax.Array | None:
-    """None for anything but numbers."""
-    if isinstance(value, list | tuple) and value:
-        parts = [part for part in map(_array, value) if part is not None]
-        alike = len(parts) == len(value) and len({part.shape for part in parts}) == 1
-        return jnp.stack(parts) if alike else None
-    array = numbers(value)
-    return jnp.asarray(array) if array is not None and array.size else None
+def _on_own_state(method: Callable[[Any], Any], structure: Any, state: Any) -> Any:
+    """From a wrapper's state, the part that is the wrapped environment's."""
+    parts = jax.tree.leaves(state, lambda part: jax.tree.structure(part) == structure)
+    return method(next(part for part in parts if jax.tree.structure(part) == structure))
 
 
 def _broadcast_like(new: Array, old: Array) -> Array:

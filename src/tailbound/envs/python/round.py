@@ -15,7 +15,7 @@ from tailbound.envs.foreign import MASK
 from tailbound.envs.python.episode import ABSENT, LONGEST_UNSTATED, Play, never_ending, within
 from tailbound.envs.python.factory import EnvInstance
 from tailbound.envs.python.observing import AgentSpec
-from tailbound.envs.python.signals import Source
+from tailbound.envs.python.signals import Seen, Source, Tally, dotted
 from tailbound.workers import worker
 
 
@@ -104,6 +104,23 @@ class Round(Play):
             return dict(value) if by_agent else {None: value}
         found = {agent: within(info, signal) for agent, info in self.seen.infos.items()}
         return {agent: value for agent, value in found.items() if value is not ABSENT}
+
+    def show(self, tally: Tally) -> None:
+        sources = self.computed, *self.seen.infos.values()
+        for name in {name: None for own in sources for name in dotted(own, set(self.batch.agents))}:
+            columns = self.numbers(name)
+            values = np.concatenate(
+                [[], *(c.values[c.present & self.live].ravel() for c in columns)]
+            )
+            if values.size:
+                size = sum(column.values[0].size for column in columns)
+                tally.add(name, Seen(size, np.fmin.reduce(values), np.fmax.reduce(values)))
+
+    def numbers(self, signal: str) -> list[Column]:
+        """Whatever is reported under that name, and is numbers."""
+        reports = self.reports(signal).values()
+        found = [c for own in reports for c in (own.values() if isinstance(own, dict) else [own])]
+        return [c for c in found if isinstance(c, Column) and not c.values.dtype.hasobject]
 
     def read(self, source: Source) -> tuple[NDArray[Any], NDArray[Any]]:
         """The values and where they were reported, as `[copy, component]`."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -97,8 +96,6 @@ class Sightings:
     kinds: set[Any] = field(default_factory=set)  # the types of its numbers
     fits_single: bool = True  # whether single precision holds every value exactly
     copies: bool = True  # whether all reporters always agreed
-    extremes: tuple[float, float] = (math.inf, -math.inf)
-
     labels: tuple[Any, ...] = ()
     before_the_end: bool = False  # whether it ever came before an episode's last step
 
@@ -114,7 +111,6 @@ class Sightings:
             self.copies = self.copies and np.array_equal(array, next(iter(arrays.values())))
             self.sizes.setdefault(agent, array.size)
             self.reports[agent] = self.reports.get(agent, 0) + 1
-            self.extremes = min(self.extremes[0], array.min()), max(self.extremes[1], array.max())
             self.kinds.add(array.dtype.type)
             self.fits_single = self.fits_single and (np.float32(array) == array).all()
 
@@ -147,21 +143,44 @@ class Sightings:
         return Source(name, sizes, system_wide, self.single_precision, self.copies, *form)
 
 
+class Seen(NamedTuple):
+    size: int
+    low: float
+    high: float
+
+
+class Tally(dict[str, Seen]):
+    """Of every signal that shows, however irregularly."""
+
+    def add(self, name: str, seen: Seen) -> None:
+        old = self.get(name, seen)
+        self[name] = Seen(
+            max(old.size, seen.size), min(old.low, seen.low), max(old.high, seen.high)
+        )
+
+    def look(self, episode: Episode) -> None:
+        for name in names_in(episode):
+            arrays = [signal_values(value) for value in episode.reports(name).values()]
+            values = np.concatenate([[], *(np.ravel(own) for own in arrays if own is not None)])
+            if values.size:
+                self.add(name, Seen(values.size, np.fmin.reduce(values), np.fmax.reduce(values)))
+
+
 def names_in(episode: Episode) -> Iterable[str]:
     now = episode.now
     own = (info for agent, info in now.infos.items() if agent in episode.simulator.agents)
     sources = episode.computed, now.shared, *own
     return dict.fromkeys(
-        name for source in sources for name in _dotted(source, episode.simulator.agents)
+        name for source in sources for name in dotted(source, episode.simulator.agents)
     )
 
 
-def _dotted(info: Mapping[Any, Any], agents: set[Any], depth: int = 1) -> Iterator[str]:
+def dotted(info: Mapping[Any, Any], agents: set[Any], depth: int = 1) -> Iterator[str]:
     for key, value in info.items():
         if isinstance(key, str) and key != MASK:
             yield key
             if isinstance(value, Mapping) and depth < _DEEPEST and agents.isdisjoint(value):
-                yield from (f"{key}.{inner}" for inner in _dotted(value, agents, depth + 1))
+                yield from (f"{key}.{inner}" for inner in dotted(value, agents, depth + 1))
 
 
 def signal_values(value: Any) -> Any:

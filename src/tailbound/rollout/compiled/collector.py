@@ -16,6 +16,7 @@ from tailbound.core.arrays import Array, Int, NDArray
 from tailbound.core.errors import InputError, users_code
 from tailbound.core.signals import SignalInfo
 from tailbound.envs.base import Environment, Rule
+from tailbound.envs.python.signals import Seen, Tally
 from tailbound.envs.spec import EnvSpec
 from tailbound.rollout.actors import Actor, RandomActor
 from tailbound.rollout.collector import (
@@ -144,8 +145,13 @@ class JaxCollector(TraceableCollector):
         each = self.env_spec.horizon * len(self.env_spec.agents)
         return min(episodes, max(_HOST_AGENT_STEPS // each, 100))
 
-    def with_all_signals(self) -> JaxCollector:
-        return replace(self, signals={**self.env_spec.signals, **self.signals})
+    def at_random(self, which: Episodes, tally: Tally) -> Iterator[Outcomes]:
+        widened = replace(self, signals={**self.env_spec.signals, **self.signals})
+        for outcomes in widened.player(RandomActor(), which.size)(RandomActor(), which):
+            for name, (values, reported, _) in outcomes.signals.items():
+                if (seen := values[np.broadcast_to(reported, values.shape)]).size:
+                    tally.add(name, Seen(values.shape[1], float(seen.min()), float(seen.max())))
+            yield outcomes
 
     def begin(self, history: History, holdout: float) -> History:
         return history.model_copy(update={"names": list(self.env.scenario_names)})
@@ -157,7 +163,7 @@ class JaxCollector(TraceableCollector):
             keys = episode_keys(stream_key(which.seed, which.stream), jnp.arange(which.size))
             return jax.vmap(lambda key: self.env.scenario(self.env.reset(key)))(keys[:, 0])
 
-        told = type(self.env).scenario is not Environment.scenario
+        told = jax.eval_shape(numbers) is not None
         return np.asarray(jax.jit(numbers)()) if told else None
 
     @cached_property

@@ -161,6 +161,8 @@ class BatchRecorder(Recorder):
             pairs = zip(self._observe()[0], self._finals, strict=True)
             self._finals = [where(going_on, new, old) for new, old in pairs]
             self._going_on |= going_on
+        if self.config.tally is not None:
+            round_.show(self.config.tally)
         rewards = np.stack([round_.rewards(agent) for agent in self.places], 1)
         signals = [round_.read(source) for source in self.config.sources]
         return rewards[copies], *(tuple(own[n][copies] for own in signals) for n in (0, 1))

@@ -11,6 +11,7 @@ import numpy as np
 from tailbound.core.arrays import tree_map
 from tailbound.core.interrupts import result_of
 from tailbound.core.signals import SignalInfo
+from tailbound.envs.python.signals import Tally
 from tailbound.envs.spec import EnvSpec
 from tailbound.rollout.actors import Actor
 from tailbound.rollout.collector import (
@@ -26,7 +27,7 @@ from tailbound.rollout.faults import find_faults, raise_faults
 from tailbound.rollout.history import History
 from tailbound.rollout.processes.env_pool import EnvPool, WorkerGroup
 from tailbound.rollout.processes.lanes import Job, play_segments
-from tailbound.rollout.processes.playing import play, scenario_keys
+from tailbound.rollout.processes.playing import play, play_at_random, scenario_keys
 from tailbound.rollout.processes.recording import Played
 from tailbound.rollout.scenarios.detection import KEYS
 from tailbound.rollout.scenarios.sampling import SEEDS, Sampling
@@ -35,6 +36,7 @@ from tailbound.rollout.trajectories import Outcomes, Segmenting, Segments, Traje
 _JOB_SECONDS = 0.25  # long enough to hide the exchange, and short enough to stop promptly
 _GLIMPSED_SCENARIOS = 64
 _PILOT_EPISODES = 8
+_SHARES = 16  # of a few episodes, so that their progress shows
 
 
 class ProcessCollector(HostCollector):
@@ -79,7 +81,12 @@ class ProcessCollector(HostCollector):
                 else "None can be held out"
             )
             notes.append(f"Episodes replay a record of about {record.size:,} scenarios. {use}.")
-        return Description(self.pool.seeding.value, notes, 1 / survey.step_seconds, survey.extremes)
+        if size := survey.batch_size:
+            notes.append(f"It is a batch of {size:,} copies.")
+        if self.pool.profile.copies_share:
+            notes.append("They share a random draw, so a check counts one copy of each batch.")
+        speed = max(size, 1) / survey.step_seconds
+        return Description(self.pool.seeding.value, notes, speed)
 
     @property
     def _sampling(self) -> Sampling:
@@ -104,6 +111,19 @@ class ProcessCollector(HostCollector):
         seeds = sampling.seeds(which.size, which.seed, which.stream)
         for played in self.played(group, sampling, actor, seeds, which.during):
             yield self._remembered(played).outcomes
+
+    def at_random(self, which: Episodes, tally: Tally) -> Iterator[Outcomes]:
+        group, sampling = self.pool.judging, self._sampling
+        seeds = sampling.seeds(which.size, which.seed, which.stream)
+        shares = list(_shares(seeds, math.ceil(len(seeds) / _SHARES), bool(sampling.at_once)))
+        jobs = [
+            group.executor.submit(play_at_random, group.config, sampling, own) for own in shares
+        ]
+        for own, (played, seen) in zip(shares, map(result_of, jobs), strict=True):
+            self._require_sound(played.trajectories, own, which.during)
+            for name in seen:
+                tally.add(name, seen[name])
+            yield played.trajectories.outcomes
 
     def played(
         self,

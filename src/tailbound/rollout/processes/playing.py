@@ -15,8 +15,9 @@ from tailbound.envs.python.episode import LONGEST_UNSTATED, Episode
 from tailbound.envs.python.factory import EnvFactory
 from tailbound.envs.python.observing import observe, with_mask
 from tailbound.envs.python.randomness import Generators
+from tailbound.envs.python.signals import Seen, Tally
 from tailbound.policy.acting import TeamInput, draw_noise
-from tailbound.rollout.actors import Actor, NativeInput
+from tailbound.rollout.actors import Actor, NativeInput, RandomActor
 from tailbound.rollout.processes.batches import play_batches
 from tailbound.rollout.processes.recording import (
     ACTOR_STREAM,
@@ -54,11 +55,16 @@ def warm_up(config: bytes) -> None:
 
 
 def play(
-    packed: bytes, sampling: Sampling, actor: Actor, seeds: Sequence[int], decisions: bool
+    packed: bytes,
+    sampling: Sampling,
+    actor: Actor,
+    seeds: Sequence[int],
+    decisions: bool,
+    tally: Tally | None = None,
 ) -> Played:
     """Whole episodes, one for each seed. Without `decisions`, only their outcomes are kept."""
     (config, samplers), actor = set_up(packed), runnable(actor)
-    generators = _generators_of(actor)
+    config, generators = config._replace(tally=tally), _generators_of(actor)
     if sampling.at_once:
         return play_batches(config, samplers[0], sampling, actor, generators, seeds, decisions)
     add_copies(config, samplers, min(config.copies, len(seeds)))
@@ -70,6 +76,13 @@ def play(
         )
     whole = joined_plays(parts)
     return tree_map(lambda array: array[..., np.argsort(order)], whole) if sampling.cycle else whole
+
+
+def play_at_random(
+    packed: bytes, sampling: Sampling, seeds: Sequence[int]
+) -> tuple[Played, dict[str, Seen]]:
+    """With what these very episodes show of every signal."""
+    return play(packed, sampling, RandomActor(), seeds, False, tally := Tally()), dict(tally)
 
 
 def scenario_keys(config: bytes, sampling: Sampling, seeds: Sequence[int]) -> list[int | None]:
@@ -223,6 +236,8 @@ class Lockstep(Recorder):
         reported = tuple([np.zeros((count, width), bool) for width in self.widths])
 
         def read(lane: int, episode: Episode) -> None:
+            if self.config.tally is not None:
+                self.config.tally.look(episode)
             earned = episode.now.rewards
             for agent, (_, _, row) in self.places.items():
                 if agent in episode.acted or (agent in earned and episode.took_part(agent)):

@@ -14,7 +14,7 @@ from tailbound.core.signals import Signal
 from tailbound.envs.python.factory import EnvConfig
 from tailbound.envs.python.observing import Roster
 from tailbound.envs.python.randomness import Generators
-from tailbound.envs.python.signals import Source
+from tailbound.envs.python.signals import Source, Tally
 from tailbound.policy.acting import TeamInput, random_action
 from tailbound.rollout.actors import Actor
 from tailbound.rollout.scenarios.probing import short_digest
@@ -37,6 +37,7 @@ class WorkerConfig(NamedTuple):
     roster: Roster
     sources: tuple[Source, ...]
     copies: int
+    tally: Tally | None = None  # which a job may add, to see every signal
 
 
 class Played(NamedTuple):

@@ -11,6 +11,7 @@ import numpy as np
 
 from tailbound.core.errors import InputError, RunError
 from tailbound.core.interrupts import result_of
+from tailbound.core.progress import Bar
 from tailbound.envs.python.factory import EnvConfig
 from tailbound.envs.python.snapshots import Snapshot
 from tailbound.rollout.profiling import trials
@@ -58,15 +59,20 @@ def profile_env(
     watched: Sequence[str],
     sent: Snapshot | None,
     timeout: float | None,
-    training: bool,
+    patient: bool,
+    bar: Bar,
 ) -> EnvProfile:
     """The trials may spoil a simulator's globals, so no later episode is played there.
 
-    A slow simulator is tried for longer before `training`, which must know what to hold out.
+    Training must know what to hold out, and so is `patient` with a slow simulator.
     """
     start = partial(Workers, 1, timeout, python=config.python)
-    with start() as first, start() as second:
-        return _Profiler(first, second, config, _PATIENCE[training]).explore(watched, sent)
+    with (
+        start() as first,
+        start() as second,
+        bar.waiting(lambda: f"the simulator is being tried {first.place}"),
+    ):
+        return _Profiler(first, second, config, _PATIENCE[patient]).explore(watched, sent)
 
 
 class _Profiler(NamedTuple):

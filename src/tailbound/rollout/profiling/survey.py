@@ -13,17 +13,18 @@ from tailbound.core.errors import InputError
 from tailbound.envs.foreign import MASK, action_space, numbers, observation_parts
 from tailbound.envs.python.episode import Episode, never_ending
 from tailbound.envs.python.factory import EnvConfig, EnvFactory, EnvInstance
-from tailbound.envs.python.observing import AgentSpec, Roster, has_mask
+from tailbound.envs.python.observing import AgentSpec, Roster, has_mask, observe
 from tailbound.envs.python.signals import Sightings, Source, names_in
 from tailbound.envs.python.snapshots import Snapshot, require_unchanged
 from tailbound.envs.sources import Opened, files_opened, source_of
-from tailbound.policy.observations import TeamSpec
+from tailbound.policy.observations import TeamSpec, is_binary
 from tailbound.rollout.profiling.ageing import Counters
 from tailbound.rollout.scenarios.probing import MOST_STEPS, SEEN, Prober, Row, Trace
 from tailbound.workers import worker
 
 FIRST_SEED = 1001
 _ENOUGH_SECONDS, _ENOUGH_EPISODES = 0.3, 64
+_SLOW = 5  # seconds
 _PATIENCE = 60  # seconds after which an episode of 1,000 steps is taken never to end
 
 
@@ -38,7 +39,6 @@ class Survey(NamedTuple):
     traces: list[Trace]  # of seeds a, b, a, b, c, d, c, d and so on
     step_seconds: float
     reset_seconds: float
-    extremes: dict[str, tuple[float, float]]  # of each signal
     gaps: set[str]  # the signals that nobody reported at some step
     files: Opened
     batch_size: int  # of a batched simulator, and else 0
@@ -54,6 +54,8 @@ class _Surveyor:
         self.stays: list[Counter[Any]] = []
         self.state_size, self.state_adds = 0, False
         self.reset_seconds: list[float] = []
+        self.steps = 0  # in all episodes, of which some may not be whole
+        self.had_choice: dict[Any, bool] = {}  # for each agent with a mask on binary actions
 
     def _state(self) -> Any:
         state = numbers(self.simulator.state())
@@ -96,12 +98,12 @@ class _Surveyor:
                     "step; give every part from the start."
                 )
 
-    def play(self, seed: int) -> Trace:
+    def play(self, seed: int, whole: bool) -> Trace:
         """The seed also picks the actions, so that an episode's predecessors differ."""
         worker.pulse.beat(f"in an episode with seed {seed}")
         began, stays, trace = time.perf_counter(), Counter[Any](), list[Row]()
         episode = Episode(self.simulator, seed)
-        self.reset_seconds.append(time.perf_counter() - began)
+        reset_seconds = time.perf_counter() - began
         for row in self.prober.rows(episode, seed):
             trace += [row] * (len(trace) <= MOST_STEPS)
             self._look(episode, [values for (kind, _), values in row.items() if kind == SEEN])
@@ -109,7 +111,12 @@ class _Surveyor:
             unstated = episode.horizon is None
             if unstated and episode.steps >= 1000 and time.perf_counter() - began > _PATIENCE:
                 raise never_ending(episode.steps)
+            if not whole and episode.steps >= MOST_STEPS and episode.now.acting:
+                self.steps += episode.steps
+                return trace
+        self.steps += episode.steps
         self.episodes.append(episode)
+        self.reset_seconds.append(reset_seconds)
         self.stays.append(stays)
         return trace
 
@@ -117,6 +124,9 @@ class _Surveyor:
         for agent, inputs in zip(episode.now.acting, seen, strict=True):
             if not np.isfinite(inputs).all():
                 raise episode.fault(f"the observation of {agent} is not finite")
+            if (own := self.agent_specs[agent]).team.mask and is_binary(own.team.actions):
+                free = observe(episode, agent, own)[1].sum() > own.team.actions.draws  # type: ignore[union-attr]
+                self.had_choice[agent] = self.had_choice.get(agent) or bool(free)
         if seen:
             state = episode.call("the simulator's state", self._state)
             self.state_size = state.size
@@ -132,6 +142,11 @@ class _Surveyor:
             self.sightings[name].add(episode.reports(name), last=not episode.now.acting)
 
     def roster(self) -> Roster:
+        if self.had_choice and not any(self.had_choice.values()):
+            raise InputError(
+                "the masks of the binary actions never leave a choice, since in Gymnasium's a 1 "
+                "forces a 1 and a 2 leaves it free; to say which may be 1, give booleans."
+            )
         agents = list(dict.fromkeys([*self.adapter.possible_agents, *self.agent_specs]))
         teams: dict[str, list[Any]] = defaultdict(list)
         for agent in agents:
@@ -187,7 +202,10 @@ def run_survey(config: EnvConfig, watched: Sequence[str], sent: Snapshot | None)
         ):
             first = FIRST_SEED + len(traces)
             for seed in (first, first + 1) * 2:
-                traces.append(surveyor.play(seed))
+                # Past a trace's steps, a slow episode has shown what it can the first time.
+                traces.append(
+                    surveyor.play(seed, not traces or time.perf_counter() - started < _SLOW)
+                )
                 counters.note()
     layers = factory.make, factory.signals, adapter.given, getattr(adapter.given, "unwrapped", None)
     files.read.update(filter(None, map(source_of, layers)))
@@ -214,8 +232,7 @@ def run_survey(config: EnvConfig, watched: Sequence[str], sent: Snapshot | None)
             np.median([(e.seconds + r) / e.steps for e, r in zip(episodes, resets, strict=True)])
         ),
         float(np.median(resets)),
-        {name: seen.extremes for name, seen in signals.items()},
-        {name for name, seen in signals.items() if seen.steps < sum(lengths)},
+        {name for name, seen in signals.items() if seen.steps < surveyor.steps},
         files,
         simulator.batch.size if simulator.batch else 0,
     )

@@ -83,8 +83,5 @@ class BatchProber:
 
 
 def _reported(round_: Round, name: str) -> tuple[NDArray[Any], Flags]:
-    reports = round_.reports(name).values()
-    columns = [c for own in reports for c in (own.values() if isinstance(own, dict) else [own])]
-    usable = [c for c in columns if isinstance(c, Column) and not c.values.dtype.hasobject]
-    parts = [c.values.reshape(round_.size, -1) * c.present[:, None] for c in usable]
+    parts = [c.values.reshape(round_.size, -1) * c.present[:, None] for c in round_.numbers(name)]
     return thinned(np.hstack([np.zeros((round_.size, 1)), *parts]))[:, 1:], round_.live
