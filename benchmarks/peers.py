@@ -2,6 +2,7 @@
 
 python benchmarks/peers.py ippo FILE      FILE is JaxMARL's baselines/IPPO/ippo_ff_mpe.py
 python benchmarks/peers.py benchmarl PY   PY is a Python that has benchmarl and mpe2
+python benchmarks/peers.py vmas PY        PY has benchmarl and vmas, and we the extra `batched`
 python benchmarks/peers.py sb3 PY         PY is a Python that has stable-baselines3 and MuJoCo
 """
 
@@ -20,6 +21,11 @@ import numpy as np
 SPREAD = {"name": "jaxmarl:make", "options": {"env_id": "MPE_simple_spread_v3"}}
 MPE2 = {"name": "mpe2.simple_spread_v4:parallel_env"}
 CHEETAH = {"name": "gymnasium:make", "options": {"id": "HalfCheetah-v4"}}
+NAVIGATION = {
+    "name": "vmas:make_env",
+    "options": {"scenario": "navigation", "num_envs": 256, "max_steps": 100, "n_agents": 4},
+}
+VMAS_FRAMES = 51_200  # two batches of ours, or one of 512 copies
 FRAMES, MINIBATCH, EPOCHS, BATCHES = 1600, 400, 8, 10  # for BenchMARL, and for us beside it
 
 
@@ -59,13 +65,9 @@ def their_ippo(path, steps):
     return config["TOTAL_TIMESTEPS"], compiled - started, time.perf_counter() - compiled, final
 
 
-def their_mappo():
-    from benchmarl.algorithms import MappoConfig
+def their_spread():
     from benchmarl.environments import PettingZooTask
-    from benchmarl.experiment import Experiment, ExperimentConfig
-    from benchmarl.models.mlp import MlpConfig
     from mpe2 import simple_spread_v4
-    from torch import nn
     from torchrl.envs import PettingZooWrapper
 
     # TorchRL looks for the particle tasks in PettingZoo, where they no longer are.
@@ -76,18 +78,35 @@ def their_mappo():
             simple_spread_v4.parallel_env(), return_state=True, categorical_actions=True
         )
     )
+    return their_mappo(task, False, FRAMES, 16, MINIBATCH)
+
+
+def their_navigation():
+    from benchmarl.environments import VmasTask
+
+    task = VmasTask.NAVIGATION.get_from_yaml()
+    task.config["n_agents"] = NAVIGATION["options"]["n_agents"]
+    return their_mappo(task, True, VMAS_FRAMES, VMAS_FRAMES // 100, VMAS_FRAMES // 4)
+
+
+def their_mappo(task, continuous, frames, copies, minibatch):
+    from benchmarl.algorithms import MappoConfig
+    from benchmarl.experiment import Experiment, ExperimentConfig
+    from benchmarl.models.mlp import MlpConfig
+    from torch import nn
+
     config = ExperimentConfig.get_from_yaml()
-    config.prefer_continuous_actions = config.evaluation = config.render = False
+    config.prefer_continuous_actions, config.evaluation, config.render = continuous, False, False
     config.create_json, config.loggers, config.save_folder = False, [], "."
-    config.on_policy_collected_frames_per_batch, config.on_policy_n_envs_per_worker = FRAMES, 16
-    config.on_policy_minibatch_size, config.on_policy_n_minibatch_iters = MINIBATCH, EPOCHS
-    config.max_n_frames, config.evaluation_interval = BATCHES * FRAMES, FRAMES
+    config.on_policy_collected_frames_per_batch, config.on_policy_n_envs_per_worker = frames, copies
+    config.on_policy_minibatch_size, config.on_policy_n_minibatch_iters = minibatch, EPOCHS
+    config.max_n_frames, config.evaluation_interval = BATCHES * frames, frames
     model = MlpConfig(num_cells=[64, 64], layer_class=nn.Linear, activation_class=nn.ReLU)
     started = time.perf_counter()
     experiment = Experiment(task, MappoConfig.get_from_yaml(), model, 0, config)
     ready = time.perf_counter()
     experiment.run()
-    return BATCHES * FRAMES, ready - started, time.perf_counter() - ready, float("nan")
+    return BATCHES * frames, ready - started, time.perf_counter() - ready, float("nan")
 
 
 def their_sb3(algorithm, steps):
@@ -140,10 +159,17 @@ def ippo(path, steps):
 
 def benchmarl(python):
     show("the bare simulator, one core", apart(sys.executable, bare))
-    show("BenchMARL's MAPPO", apart(python, their_mappo))
+    show("BenchMARL's MAPPO", apart(python, their_spread))
     alike = {"batch_episodes": FRAMES // 25, "epochs": EPOCHS, "minibatches": FRAMES // MINIBATCH}
     alike |= {"weights": "shared", "steps": 6 * BATCHES * FRAMES}
     show("ours, with like settings", apart(sys.executable, ours, MPE2, alike))
+
+
+def vmas(python):
+    show("BenchMARL's MAPPO", apart(python, their_navigation))
+    alike = {"batch_episodes": VMAS_FRAMES // 100, "epochs": EPOCHS, "minibatches": 4}
+    alike |= {"weights": "shared", "steps": 2 * BATCHES * VMAS_FRAMES}
+    show("ours, with like settings", apart(sys.executable, ours, NAVIGATION, alike))
 
 
 def sb3(python):
@@ -158,7 +184,7 @@ if __name__ == "__main__":
         print(json.dumps(globals()[sys.argv[2]](*json.loads(sys.argv[3]))))
         sys.exit()
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("peer", choices=["ippo", "benchmarl", "sb3"])
+    parser.add_argument("peer", choices=["ippo", "benchmarl", "vmas", "sb3"])
     parser.add_argument("where")
     parser.add_argument("--steps", type=float, default=1e7, help="for IPPO")
     options = parser.parse_args()
@@ -166,4 +192,4 @@ if __name__ == "__main__":
     if options.peer == "ippo":
         ippo(options.where, options.steps)
     else:
-        {"benchmarl": benchmarl, "sb3": sb3}[options.peer](options.where)
+        {"benchmarl": benchmarl, "vmas": vmas, "sb3": sb3}[options.peer](options.where)

@@ -15,6 +15,7 @@ _OURS = (f"{Path(__file__).parents[1]}{os.sep}", "<frozen", contextlib.__file__,
 _EXTRAS = {
     "simulators": ("gymnasium", "pettingzoo"),
     "examples": ("mpe2", "opendssdirect"),
+    "batched": ("envpool", "stable_baselines3", "vmas"),
     "mujoco": ("mujoco", "gymnasium_robotics"),
     "feeder": ("pandapower", "pandas", "pvlib"),
     "onnx": ("onnx",),

@@ -116,7 +116,13 @@ def cycle(patience: float) -> Cycle | None:
     return find_cycle(_testbed, patience)
 
 
-def _sampled(sampling: Sampling, seed: int) -> Episode:
+def _scattered(number: int) -> int:
+    """Seeds in a row would never meet in `seed % days`, and would overlap in a batch's copies."""
+    return Sampling().seeds(1, number)[0]
+
+
+def _sampled(sampling: Sampling, number: int) -> Episode:
+    seed = _scattered(number)
     worker.pulse.beat(f"in an episode with seed {seed}")
     return _testbed.sampler.start(sampling, seed)
 
@@ -141,9 +147,8 @@ def probes(sampling: Sampling, process: int, patience: float) -> tuple[list[Trac
     return longer, probe(0, 4 * _FEWEST_PROBES, BRIEF / 2, patience / 4)
 
 
-def _round(sampling: Sampling, seed: int) -> tuple[Round, list[int]]:
-    """Copies often take the seeds that follow the batch's, so its own lie far apart."""
-    (drawn,) = Sampling().seeds(1, seed)
+def _round(sampling: Sampling, number: int) -> tuple[Round, list[int]]:
+    drawn = _scattered(number)
     worker.pulse.beat(f"in a batch with seed {drawn}")
     whole = sampling._replace(at_once=_testbed.survey.batch_size)
     round_, copies, _ = next(_testbed.sampler.rounds(whole, drawn))
