@@ -1,4 +1,4 @@
-"""How near the defaults come to the known optimum of each task in `tasks.py`.
+"""How near the defaults come to the known optimum of each task in `tasks.py` and `standards.py`.
 
 python benchmarks/optima.py [--seeds 5] [--tasks Swarm]
 """
@@ -7,11 +7,12 @@ import argparse
 
 import numpy as np
 from common import scratch_run
+from standards import STANDARDS
 from tasks import KNOWN
 
 
 def main():
-    tasks = {task.__name__: task for task in KNOWN}
+    tasks = {task.__name__: task for task in (*KNOWN, *STANDARDS)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--tasks", nargs="+", choices=tasks, default=list(tasks))
@@ -25,6 +26,15 @@ def main():
         ]
         met = sum(report.verdict == "met" for report in reports)
         shares = [sum(report.returns.values()) / env.optimum for report in reports]
+        if hasattr(env, "free"):
+            prices = [
+                (env.free - sum(r.returns.values())) / (env.free - env.optimum) for r in reports
+            ]
+            print(
+                f"| {name} | {met} of {len(reports)} | price {np.median(prices):.2f} | {max(prices):.2f} |",
+                flush=True,
+            )
+            continue
         found = np.median([[limit.multiplier for limit in r.limits] for r in reports], 0)
         print(
             f"| {name} | {met} of {len(reports)} | {np.median(shares):.1%} | {min(shares):.1%} "

@@ -32,7 +32,7 @@ def registered(library):
     if library == "pettingzoo":
         import pettingzoo
 
-        names = [name for name in pettingzoo.aec_registry]
+        names = list(pettingzoo.aec_registry)
         return {
             n: {"name": "pettingzoo:make", "options": {"env_type": "aec", "id": n}} for n in names
         }

@@ -11,7 +11,7 @@ import tailbound
 from tailbound import InputError
 from tailbound.rollout.actors import ControllerActor
 from tailbound.runs.budgets import check_episodes, episodes_for
-from tailbound.runs.checking import find_controller
+from tailbound.runs.comparing import find_controller
 from tailbound.runs.planning import expected_time, plan_run, too_slow_to_show
 from tailbound.runs.task import TaskFactory
 

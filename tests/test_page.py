@@ -27,7 +27,7 @@ class Tags(HTMLParser):
 def test_the_page_stands_alone_with_the_verdict_first(example_run):
     page = (example_run.folder / "report.html").read_text()
     sources = re.findall(r'(?:src|href)="(.*?)"', page)
-    assert len(sources) == 11
+    assert len(sources) == 13
     for source in sources:
         picture = base64.b64decode(source.removeprefix("data:image/svg+xml;base64,"))
         assert ElementTree.fromstring(picture).tag.endswith("svg")

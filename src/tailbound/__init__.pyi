@@ -19,6 +19,7 @@ from .risk.measures import value_at_risk as value_at_risk
 from .runs.checking import check as check
 from .runs.doctor import doctor as doctor
 from .runs.equilibrium import equilibrium as equilibrium
+from .runs.replaying import replay as replay
 from .runs.report.record import Report as Report
 from .runs.spec import Spec as Spec
 from .runs.spec import load_spec as load_spec

@@ -72,19 +72,54 @@ def check(
     *,
     episodes: float | None = None,
     spec: Path | None = None,
-    controller: str | None = None,
+    controller: tuple[str, ...] = (),
+    log: Path | None = None,
+    overrides: Overrides = (),
+    vary: tuple[str, ...] = (),
+    out: Path | None = None,
     scheduler: Scheduler = None,
 ) -> int:
-    """Judge a saved policy, or a controller of your own, on fresh episodes.
+    """Judge a saved policy or your own controllers on fresh episodes, or judge a log.
 
     Args:
-        run: A run folder. With --controller it may be a spec.
+        run: A run folder. With --controller or --log it may be a spec.
         episodes: Replaces check.episodes.
         spec: Another spec, whose simulator and limits replace the run's own.
-        controller: The module:function to judge instead, on the episodes of the run's report.
+        controller: A module:function to judge instead. Repeat it to compare several.
+        log: A CSV or Parquet file of recorded episodes to judge instead.
+        vary: A key and its values, as in env.options.drag=0.1,0.2. Repeatable.
+        out: A new folder for report.json and report.html.
     """
-    given: dict[str, Any] = {"episodes": episodes, "spec": spec, "controller": controller}
-    return _conclude(tailbound.check(run, **given, scheduler=scheduler, progress=True))
+    from tailbound.runs.report.summary import varied_table
+    from tailbound.runs.spec import parse_override, parse_values
+
+    given: dict[str, Any] = {"episodes": episodes, "spec": spec, "log": log, "out": out}
+    given |= {"controller": controller or None, "overrides": dict(map(parse_override, overrides))}
+    given |= {"scheduler": scheduler, "progress": True}
+    if values := dict(map(parse_values, vary)):
+        reports = tailbound.check(run, vary=values, **given)
+        _show(varied_table(reports, list(values)))
+        status = 0 if all(report.all_met for report in reports) else 3
+    else:
+        status = _conclude(tailbound.check(run, **given))
+    if out:
+        print(f"Written to {out}.")
+    return status
+
+
+@app.command
+def replay(
+    run: Path, /, *, out: Path, worst: int | None = None, episode: tuple[int, ...] = ()
+) -> None:
+    """Play episodes of a run's check again, and write every step, with a GIF if it renders.
+
+    Args:
+        run: A run folder.
+        out: A new folder for the files.
+        worst: So many of each limit's worst episodes. By default one.
+        episode: A seed, as the report names it. Repeatable.
+    """
+    print(*tailbound.replay(run, out, worst=worst, episodes=episode, progress=True), sep="\n")
 
 
 @app.command
@@ -211,7 +246,7 @@ def _conclude(report: Report) -> int:
     from tailbound.runs.report.summary import summary
 
     _show(summary(report))
-    return 0 if report.verdict == "met" else 3
+    return 0 if report.all_met else 3
 
 
 def main(arguments: list[str] | None = None) -> int:

@@ -40,6 +40,7 @@ class Environment(ABC):
     ranges: Mapping[str, tuple[float, float]] = MappingProxyType({})  # that signals never leave
     agent_signals: Sequence[str] = ()  # signals with an entry for each agent, until it is done
     labels: Mapping[str, Sequence[str]] = MappingProxyType({})  # for the entries of other vectors
+    nouns: Mapping[str, str] = MappingProxyType({})  # what those entries are, as "bus" for voltages
     private_rewards: bool = False  # whether each reward depends on that agent's actions alone
     scope: str | None = None  # a sentence for the report on what the episodes stand for
     scenarios: int | None = None  # how many recorded cases, such as days, the episodes draw from

@@ -44,6 +44,7 @@ def audit(
         affordable = build < seconds / 4
         sampling = sampling._replace(rebuild=math.ceil(2 * build / each) if affordable else 0)
         each += build / sampling.rebuild if sampling.rebuild else 0
+    seeds = seeds[: measured.samples[0].values.shape[-1]]  # Only these can be compared.
     count = min(max(int(seconds / each), _FEWEST if together == 1 else 2), _MOST, len(seeds))
     worst = _worst(constraints, measured.samples, count // 2)
     others = np.linspace(len(seeds) - 1, 0, count - len(worst), dtype=int).tolist()
@@ -81,7 +82,7 @@ def shared_draws(
 ) -> str | None:
     """Why a batch's episodes are not independent, if those of one round go alike."""
     size = sampling.at_once
-    if size < 2 or (rounds := measured.episodes // size) < 2:
+    if size < 2 or (rounds := measured.samples[0].values.shape[-1] // size) < 2:
         return None
     numbers = []
     for constraint, own in zip(constraints, measured.samples, strict=True):

@@ -1,4 +1,7 @@
-"""Reduce chunks of evaluation episodes to what choosing and judging need."""
+"""Reduce chunks of evaluation episodes to what choosing and judging need.
+
+The first episodes keep their samples. Later ones only add to a few sums, so memory is bounded.
+"""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -8,79 +11,143 @@ import numpy as np
 
 from tailbound.core.arrays import Float, NDArray, joined, tree_map
 from tailbound.risk.binding import require_per
+from tailbound.risk.blame import Blame
 from tailbound.risk.constraints import Constraint
-from tailbound.risk.samples import Samples, counted, take_samples
-from tailbound.risk.sizing import require_room
-from tailbound.risk.verdicts import component
+from tailbound.risk.overflow import Overflow
+from tailbound.risk.samples import Samples, component, counted, take_samples
+from tailbound.risk.sizing import kept_episodes, require_room
 from tailbound.rollout.trajectories import Outcomes
 
 _GLIMPSE_EPISODES, _GLIMPSE_NUMBERS = 1_000, 5_000_000
 
 
 class Measurement(NamedTuple):
-    episode_returns: Float[NDArray[Any], "agent episode"]  # for many agents, of the first episodes
+    episode_returns: Float[NDArray[Any], "agent episode"]  # of the first episodes
     returns: Float[NDArray[Any], " agent"]  # the means
-    samples: list[Samples]  # the counted ones, for each constraint
+    samples: list[Samples]  # the counted ones of the first episodes, for each constraint
+    overflow: list[list[Overflow]]  # of the others, for each constraint and component
     episodes: int
     steps: int
     lengths: tuple[int, int]  # of the shortest and the longest episode
     glimpse: Outcomes  # the first episodes whole, for pictures
     extremes: dict[str, tuple[float, float]]  # of the signals that lack a range
     gaps: set[str]  # the signals that nobody reported at some step
+    blames: Sequence[Blame]  # for each constraint, if they were asked for
+
+    def rows(self, constraints: Sequence[Constraint]) -> list[tuple[Constraint, Samples]]:
+        """Each row's samples, with its constraint, which knows of the overflow."""
+        return [
+            (later[index].added_to(constraint) if later else constraint, component(samples, index))
+            for constraint, samples, later in zip(
+                constraints, self.samples, self.overflow, strict=True
+            )
+            for index in range(len(constraint.components))
+        ]
 
     def risks(self, constraints: Sequence[Constraint]) -> tuple[NDArray[Any], NDArray[Any]]:
         """Each row's risk and its standard deviation among episodes, or NaN if never reported."""
-        rows = []
-        for constraint, samples in zip(constraints, self.samples, strict=True):
-            for index in range(len(constraint.components)):
-                own = component(samples, index)
-                risk = constraint.risk(own) if own.known.any() else None
-                rows.append((risk.estimate, risk.residuals.std()) if risk else (np.nan, np.nan))
-        risks, stds = np.reshape(rows, (-1, 2)).T
+        found = []
+        for constraint, own in self.rows(constraints):
+            risk = constraint.risk(own) if own.known.any() else None
+            found.append((risk.estimate, risk.residuals.std()) if risk else (np.nan, np.nan))
+        risks, stds = np.reshape(found, (-1, 2)).T
         return risks, stds
 
 
-def measure(constraints: Sequence[Constraint], chunks: Iterable[Outcomes]) -> Measurement:
-    returns, steps, episodes = np.zeros(1), 0, 0
-    stays: set[int] = set()
-    lengths: set[int] = set()
-    kept: list[list[Samples]] = [[] for _ in constraints]
-    sums, first, gaps = [], list[Outcomes](), set[str]()
-    unranged = [c.limit.events[0].signal for c in constraints if not c.bounded]
-    extremes = dict.fromkeys(unranged, (math.inf, -math.inf))
-    for outcomes in chunks:
-        running = outcomes.running
-        lasted, ran = outcomes.stays, running.sum((0, 1))
-        signals = outcomes.signals.items()
-        gaps |= {n for n, s in signals if (running & ~s.reported.any(1, keepdims=True)).any()}
-        for name, (low, high) in extremes.items():
+class Meter:
+    """It can be read at any time, and go on. If worst episodes are `named`, it finds out why."""
+
+    def __init__(
+        self, constraints: Sequence[Constraint], named: int = 0, kept: int | None = None
+    ) -> None:
+        self.constraints, self.episodes = constraints, 0
+        self._kept = kept or kept_episodes(constraints)
+        self._blames = [Blame(constraint, named) for constraint in constraints if named]
+        self._parts: list[list[Samples]] = [[] for _ in constraints]
+        self._overflow: list[list[Overflow]] = [[] for _ in constraints]
+        self._returns, self._steps, self._totals = np.zeros(1), 0, list[Any]()
+        self._stays, self._lengths = set[int](), set[int]()
+        self._first, self._gaps = list[Outcomes](), set[str]()
+        unranged = [c.limit.events[0].signal for c in constraints if not c.bounded]
+        self._extremes = dict.fromkeys(unranged, (math.inf, -math.inf))
+
+    def add(self, outcomes: Outcomes) -> None:
+        if 0 < (room := self._kept - self.episodes) < outcomes.rewards.shape[-1]:
+            for part in (np.s_[..., :room], np.s_[..., room:]):
+                self.add(tree_map(lambda array, part=part: array[part], outcomes))
+            return
+        lasted, ran = outcomes.stays, outcomes.running.sum((0, 1))
+        self._stays |= {int(lasted.min()), int(lasted.max())}
+        self._lengths |= {int(ran.min()), int(ran.max())}
+        require_per(self.constraints, min(self._stays), max(self._stays))
+        require_room(
+            self.constraints, min(self.episodes + len(ran), self._kept), max(self._lengths)
+        )
+        self._look_at_signals(outcomes)
+        self._keep_a_glimpse(outcomes)
+        totals = outcomes.rewards.sum(0, float)
+        self._totals += [totals] * (self.episodes * len(totals) < _GLIMPSE_NUMBERS)
+        for number in range(len(self.constraints)):
+            self._take(number, outcomes)
+        self._returns = self._returns + totals.sum(1)
+        self._steps, self.episodes = self._steps + int(ran.sum()), self.episodes + len(ran)
+
+    def _look_at_signals(self, outcomes: Outcomes) -> None:
+        running, signals = outcomes.running, outcomes.signals.items()
+        self._gaps |= {n for n, s in signals if (running & ~s.reported.any(1, keepdims=True)).any()}
+        for name, (low, high) in self._extremes.items():
             values, reported, _ = outcomes.signals[name]
-            extremes[name] = (
+            self._extremes[name] = (
                 float(values.min(where=reported, initial=low)),
                 float(values.max(where=reported, initial=high)),
             )
-        stays |= {int(lasted.min()), int(lasted.max())}
-        lengths |= {int(ran.min()), int(ran.max())}
-        require_per(constraints, min(stays), max(stays))
-        totals = outcomes.rewards.sum(0, float)
-        sums += [totals] * (episodes * len(totals) < _GLIMPSE_NUMBERS)
-        each = 2 * (outcomes.rewards.size + sum(s.values.size for _, s in signals)) // len(ran)
-        room = min(_GLIMPSE_EPISODES, _GLIMPSE_NUMBERS // each + 1) - episodes
+
+    def _keep_a_glimpse(self, outcomes: Outcomes) -> None:
+        numbers = outcomes.rewards.size + sum(s.values.size for s in outcomes.signals.values())
+        each = 2 * numbers // outcomes.rewards.shape[-1]
+        room = min(_GLIMPSE_EPISODES, _GLIMPSE_NUMBERS // each + 1) - self.episodes
         # One very long episode would pad all the others.
-        if room > 0 and (not first or episodes * each < 4 * _GLIMPSE_NUMBERS):
-            first.append(tree_map(lambda array, room=room: array[..., :room].copy(), outcomes))
-        returns, steps, episodes = (
-            returns + totals.sum(1),
-            steps + int(ran.sum()),
-            episodes + len(ran),
+        if room > 0 and (not self._first or self.episodes * each < 4 * _GLIMPSE_NUMBERS):
+            self._first.append(tree_map(lambda array: array[..., :room].copy(), outcomes))
+
+    def _take(self, number: int, outcomes: Outcomes) -> None:
+        constraint = self.constraints[number]
+        samples = counted(constraint.limit, take_samples(constraint.limit, outcomes.signals))
+        if self._blames:
+            self._blames[number].add(outcomes.signals, samples, self.episodes)
+        if self.episodes < self._kept:
+            self._parts[number].append(Samples(*map(np.copy, samples)))  # A view holds every step.
+            return
+        rows = range(len(constraint.components))
+        if not self._overflow[number]:
+            kept = self._samples(number)
+            self._overflow[number] = [Overflow(constraint, component(kept, row)) for row in rows]
+        for row in rows:
+            self._overflow[number][row].add(component(samples, row))
+
+    def _samples(self, number: int) -> Samples:
+        if len(parts := self._parts[number]) > 1:
+            parts[:] = [Samples(*(joined(own, time_axis=1) for own in zip(*parts, strict=True)))]
+        return parts[0]
+
+    def read(self) -> Measurement:
+        return Measurement(
+            np.hstack(self._totals),
+            self._returns / self.episodes,
+            list(map(self._samples, range(len(self.constraints)))),
+            self._overflow,
+            self.episodes,
+            self._steps,
+            (min(self._lengths), max(self._lengths)),
+            tree_map(lambda *parts: joined(parts), *self._first),
+            self._extremes,
+            self._gaps,
+            self._blames,
         )
-        require_room(constraints, episodes, max(lengths))
-        for constraint, parts in zip(constraints, kept, strict=True):
-            samples = counted(constraint.limit, take_samples(constraint.limit, outcomes.signals))
-            parts.append(Samples(*map(np.copy, samples)))  # a view would hold on to every step
-    whole = [Samples(*(joined(p, time_axis=1) for p in zip(*parts, strict=True))) for parts in kept]
-    glimpse = tree_map(lambda *parts: joined(parts), *first)
-    ends = min(lengths), max(lengths)
-    return Measurement(
-        np.hstack(sums), returns / episodes, whole, episodes, steps, ends, glimpse, extremes, gaps
-    )
+
+
+def measure(constraints: Sequence[Constraint], chunks: Iterable[Outcomes]) -> Measurement:
+    meter = Meter(constraints)
+    for outcomes in chunks:
+        meter.add(outcomes)
+    return meter.read()

@@ -12,6 +12,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from tailbound.core.arrays import NDArray
+from tailbound.risk.blame import Names
 from tailbound.risk.constraints import Constraint
 from tailbound.risk.verdicts import Premises
 
@@ -41,6 +42,7 @@ class Findings:
     broken_elsewhere: dict[str, str] = field(default_factory=dict)  # by the limit's name
     scenarios: Scenarios | None = None
     firsts: NDArray[Any] | None = None  # one episode of each scenario, if none was trained on
+    names: Names = field(default_factory=Names)
 
     def premises(self, constraint: Constraint) -> Premises:
         limit, covers = constraint.limit, ""
@@ -56,7 +58,7 @@ class Findings:
         elif limit.grows_with_length and self.longest > (self.longest_possible or -1):
             covers += f", in episodes of at most {_steps(self.longest)}"
         unreported = self.gaps.difference(self.final)
-        if gaps := [event.signal for event in limit.events if event.signal in unreported]:
+        if gaps := [name for name in limit.signals if name in unreported]:
             covers += ", while it is reported"
             lost = [name for name in gaps if name in self.system_wide]
             if lost and limit.over != "each":

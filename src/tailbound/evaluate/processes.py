@@ -2,23 +2,27 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from tailbound.core.arrays import NDArray
+from tailbound.core.errors import InputError
 from tailbound.evaluate.audit import audit, shared_draws
 from tailbound.evaluate.evaluator import Check, Evaluator
 from tailbound.evaluate.measurement import Measurement, measure
 from tailbound.evaluate.premises import Findings, Scenarios, first_of_each
+from tailbound.evaluate.transcripts import Transcript
+from tailbound.risk.blame import Names
 from tailbound.risk.constraints import by_row
 from tailbound.rollout.processes.collector import ProcessCollector
 from tailbound.rollout.processes.recording import Played
 from tailbound.rollout.profiling.profile import Seeding
 from tailbound.rollout.scenarios.detection import FEWEST_TO_SPLIT, KEYS, ScenarioKey
-from tailbound.rollout.scenarios.sampling import Sampling
+from tailbound.rollout.scenarios.sampling import SEEDS, Sampling
 from tailbound.rollout.trajectories import Outcomes
 
 _PLAYING_ON_SHARE = 0.05  # of the check's time
@@ -56,17 +60,20 @@ class ProcessEvaluator(Evaluator):
 
     def _examine(self, check: Check, found: Findings) -> Measurement:
         pool, sampling, started = self.collector.pool, self._sampling(check), time.perf_counter()
-        (seed, stream, size, _), marks = check.episodes, []
-        seeds = sampling.seeds(size, seed, stream)
+        seeds, marks = self._seeds(check, sampling), []
 
-        def chunks() -> Iterator[Outcomes]:
-            for trajectories, *own in self._play(check, sampling, seeds):
+        def play(start: int, stop: int) -> Iterator[Outcomes]:
+            for trajectories, *own in self._play(check, sampling, seeds[start:stop]):
                 marks.append(own)
                 yield trajectories.outcomes
 
-        measured = self._measure(check, chunks())
+        record = pool.profile.record
+        measured = self._measure(check, found, play, record and record.size)
+        seeds = seeds[: measured.episodes]
+        check = check._replace(episodes=check.episodes._replace(size=measured.episodes))
         seconds, (cut, keys) = time.perf_counter() - started, np.hstack(marks)
         found.cut |= bool(cut.any())
+        found.names = self._names(sampling, seeds, keys)
         if not found.dependence:
             self._count_scenarios(check, sampling, keys, found)
         if not self.constraints or found.dependence:
@@ -90,6 +97,34 @@ class ProcessEvaluator(Evaluator):
             )
             found.own_end = pool.end_after_cut(sampling, check.actor, cut_seeds, patience)
         return measured
+
+    def _seeds(self, check: Check, sampling: Sampling) -> list[int]:
+        return sampling.seeds(check.looks[-1].episodes, *check.episodes[:2])
+
+    def _names(self, sampling: Sampling, seeds: list[int], keys: NDArray[Any]) -> Names:
+        """A scenario that the simulator does not name goes by its first episode."""
+        if not sampling.key:
+            return Names(seeds.__getitem__)
+
+        @cache
+        def name(key: int) -> str:
+            seed = seeds[int(np.argmax(keys == key))]
+            return self.collector.scenario_name(sampling, seed) or f"that of seed {seed}"
+
+        return Names(seeds.__getitem__, lambda number: name(keys[number]), keys)
+
+    def _play_again(self, check: Check, number: int) -> Outcomes:
+        sampling = self._sampling(check)
+        seed = sampling.seeds(number + 1, *check.episodes[:2])[number]
+        return next(self._play(check, sampling, [seed])).trajectories.outcomes
+
+    def transcribe(self, check: Check, seeds: Sequence[int]) -> Iterator[Transcript]:
+        sampling, env_spec = self._sampling(check), self.collector.env_spec
+        for seed in seeds:
+            if seed >= SEEDS * max(sampling.at_once, 1):
+                raise InputError(f"no episode has the seed {seed}.")
+            played, frames = self.collector.record(sampling, check.actor, seed)
+            yield Transcript.of(seed, played, env_spec, env_spec.signals, frames)
 
     def _sampling(self, check: Check) -> Sampling:
         """Only what was held out, unless other options give scenarios of their own."""
@@ -135,7 +170,7 @@ class ProcessEvaluator(Evaluator):
 
     def _broken(self, check: Check, sampling: Sampling, part: int, where: str) -> dict[str, str]:
         """The limits that are broken in a further sample, `1 / part` as large as the check."""
-        (seed, stream, size, _), constraints = check.episodes, self.constraints
+        (seed, stream, size, *_), constraints = check.episodes, self.constraints
         played = self._play(
             check, sampling, sampling.seeds(math.ceil(size / part), seed, stream, part)
         )

@@ -65,7 +65,7 @@ class FusedRunner(Runner):
 
     def prepare(self, state: LearnerState) -> None:
         learner, programs = self.learner, self.collector.programs
-        limits = [(form(c), [e.signal for e in c.limit.events]) for c in learner.constraints]
+        limits = [(form(c), c.limit.signals) for c in learner.constraints]
         traced = {"seed", "steps", "minutes", "learning_rate", "entropy", "dual_step"}
         structure = limits, learner.plan.settings.model_dump(exclude=traced), learner.plan.devices
         if (key := (learner.algorithm_class, str(structure))) not in programs:

@@ -45,7 +45,11 @@ class SegmentReader:
         ended, running, stays = list[_Episode](), list[_Episode](), list[int]()
         for _, step, episode, last, cut, so_far in parts:
             # The check's own pipeline, on each episode from its start, keeps every kind exact.
-            samples = [take_samples(c.limit, so_far.signals) for c in self.constraints]
+            unfinished = ~np.isin(np.arange(so_far.rewards.shape[-1]), episode[last])
+            samples = [
+                take_samples(c.limit, so_far.signals, None, self.horizon, unfinished)
+                for c in self.constraints
+            ]
             now, previous = (self._at(samples, step[:, 0] - back, episode[:, 0]) for back in (0, 1))
             timelines.append(Timeline(step.astype(np.int32), last, cut, now, previous))
             whole, each = episode[last], self._episodes(so_far, samples, kinds)

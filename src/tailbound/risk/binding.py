@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from tailbound.core.errors import InputError, suggest
 from tailbound.core.signals import SignalInfo
+from tailbound.core.terminal import listed
 from tailbound.risk.constraints import Constraint
 from tailbound.risk.kinds import KINDS
 from tailbound.risk.limits import Limit
@@ -16,12 +17,13 @@ def bind(
     """One constraint for each limit. All see the tightest range that anyone gave for a signal."""
     narrowed = dict(signals)
     for number, limit in enumerate(limits):
-        for event in limit.events:
-            if event.signal not in signals:
+        for name in limit.signals:
+            if name not in signals:
                 raise InputError(
-                    f"limits[{number}]: the simulator has no signal '{event.signal}'; "
-                    + suggest(event.signal, signals)
+                    f"limits[{number}]: the simulator has no signal '{name}'; "
+                    + suggest(name, signals)
                 )
+        for event in limit.events:
             components, (low, high) = narrowed[event.signal]
             if event.range:
                 low, high = max(low, event.range[0]), min(high, event.range[1])
@@ -58,6 +60,20 @@ def _unclear_on_vectors(limit: Limit, signals: Mapping[str, SignalInfo]) -> str 
     if limit.over == "each" and sizes[0] > 1 and sum(own[0] != "0" for own in owners) > 1:
         return 'over = "each" needs signals of the same agents, and these come from different ones.'
     for event, size in zip(limit.events, sizes, strict=True):
+        labels = signals[event.signal].components
+        for key in event.listed:
+            if len(getattr(event, key)) != size:
+                return (
+                    f"{key} lists {len(getattr(event, key))} numbers, and '{event.signal}' has "
+                    f"{size} component{'s' * (size > 1)}: {listed(labels)}."
+                )
+        if limit.when and len(flags := signals[limit.when].components) > 1:
+            unnamed = "0" in (flags[0], labels[0]) and len(flags) == size
+            if flags != labels and not unnamed:
+                return (
+                    f"when needs one flag, or one for each component of '{event.signal}', and "
+                    f"'{limit.when}' has {listed(flags)}."
+                )
         if event.is_band and size > 1 and limit.over == "worst":
             if limit.sign < 0:
                 return (

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
@@ -11,9 +11,17 @@ import numpy as np
 
 from tailbound.core.arrays import Array, Float, Moments, NDArray
 from tailbound.core.signals import SignalInfo
-from tailbound.risk.bounds import Average, BettingBound, Bound, Interval, faultless_upper
+from tailbound.risk.bounds import (
+    NO_SUMS,
+    Average,
+    BettingBound,
+    Bound,
+    Interval,
+    Sums,
+    faultless_upper,
+)
 from tailbound.risk.limits import Limit
-from tailbound.risk.samples import Samples, sample_range, sample_weights, time_weights
+from tailbound.risk.samples import Samples, most_weight, sample_range, sample_weights
 
 Risk = TypeVar("Risk", float, NDArray[Any])
 type ByComponent = Float[Array, "component 1"]
@@ -24,6 +32,18 @@ class Evidence(NamedTuple):
 
     costs: Average
     alpha: float = 0.0  # that a CVaR's costs were worked out with
+
+
+class Later(NamedTuple):
+    """Of the episodes of one row that came after those whose samples are kept."""
+
+    sums: Mapping[str, Sums] = {}  # by the name of the cost
+    episodes: int = 0
+    violating: int = 0  # episodes
+    highest: Any = -math.inf  # for each side
+
+
+type Cost = Callable[[Samples], Array]
 
 
 class Progress(NamedTuple):
@@ -46,6 +66,8 @@ class Constraint(ABC):
     name: str
     signals: Mapping[str, SignalInfo]
     horizon: int
+    block: int = 1  # episodes in a row that make one sample, where neighbours depend on each other
+    later: Later = Later()  # noqa: RUF009 - it cannot change
 
     @cached_property
     def components(self) -> tuple[str, ...]:
@@ -58,8 +80,8 @@ class Constraint(ABC):
 
     @cached_property
     def heaviest(self) -> float:
-        """The most that one episode's samples can weigh."""
-        return float(time_weights(self.limit, self.horizon if self.limit.per_step else 1).sum())
+        """The most that one episode's samples can weigh, or one block's."""
+        return self.block * most_weight(self.limit, self.horizon if self.limit.per_step else 1)
 
     @property
     def ceiling(self) -> float:
@@ -141,13 +163,24 @@ class Constraint(ABC):
         """The memory that suits these samples best."""
         return self.start()
 
-    def average(self, samples: Samples, costs: Array) -> Average:
+    def costs(self, samples: Samples) -> dict[str, Cost]:
+        """By name, each cost whose average the estimate or a bound needs."""
+        return {"risk": self._fitted_cost(samples)}
+
+    def _fitted_cost(self, samples: Samples) -> Cost:
+        memory = self.fitted(samples)
+        return lambda own: self.cost(own, memory)
+
+    def average(self, samples: Samples, cost: Cost, name: str = "") -> Average:
+        """With the later episodes of the cost that has this `name`."""
         weights = sample_weights(self.limit, samples)
-        totals = np.einsum("tce,tce->e", weights, costs)
-        return Average(totals, np.sum(weights, (0, 1)), self.heaviest)
+        totals, weight = np.einsum("tce,tce->e", weights, cost(samples)), np.sum(weights, (0, 1))
+        if self.block > 1:
+            totals, weight = np.add.reduceat([totals, weight], range(0, len(totals), self.block), 1)
+        return Average(totals, weight, self.heaviest, self.later.sums.get(name, NO_SUMS))
 
     def risk(self, samples: Samples) -> Average:
-        return self.average(samples, self.cost(samples, self.fitted(samples)))
+        return self.average(samples, self._fitted_cost(samples), "risk")
 
     def evidence(self, samples: Samples) -> Evidence:
         return Evidence(self.risk(samples))
@@ -162,7 +195,8 @@ class Constraint(ABC):
     def interval(self, samples: Samples, error: float) -> Interval:
         """Bounds on the risk, each wrong with probability at most `error`."""
         bound = self.bound()
-        bound.update(*self.risk(samples)[:2])
+        totals, weights, _, later = self.risk(samples)
+        bound.update(totals, weights, later)
         return bound.interval(error)
 
     def best_showable(self, episodes: int, error: float) -> float:

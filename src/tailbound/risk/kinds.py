@@ -7,7 +7,7 @@ import numpy as np
 
 from tailbound.core.arrays import Array, lerp, namespace, ratio
 from tailbound.risk.bounds import Bound, ClopperPearson, Interval
-from tailbound.risk.constraints import ByComponent, Constraint, Evidence, Progress, Risk
+from tailbound.risk.constraints import ByComponent, Constraint, Cost, Evidence, Progress, Risk
 from tailbound.risk.measures import value_at_risk
 from tailbound.risk.samples import Samples, sample_weights
 
@@ -87,7 +87,7 @@ class Chance(Constraint):
         return target * (1 - target)
 
     def bound(self) -> Bound:
-        return super().bound() if self.limit.per_step else ClopperPearson()
+        return super().bound() if self.limit.per_step or self.block > 1 else ClopperPearson()
 
     def best_showable(self, episodes: int, error: float) -> float:
         if self.limit.per_step:
@@ -171,42 +171,73 @@ class CVaR(Constraint):
             *map(np.array, (self._quantile(samples, self.tail_level), self._tail, 0, 0))
         )
 
+    def _split(self, samples: Samples) -> tuple[Samples, Samples]:
+        pilot = _pilot_size(math.ceil(samples.values.shape[-1] / self.block)) * self.block
+        return samples.of(np.s_[:pilot]), samples.of(np.s_[pilot:])
+
+    def _alpha(self, pilot: Samples) -> np.float64:
+        return (
+            self._quantile(pilot, self.tail_level)
+            if pilot.known.any()
+            else np.float64(self.ceiling)
+        )
+
+    def _at(self, alpha: np.float64) -> Cost:
+        return lambda own: self._cost(own.values[0], alpha)
+
+    def costs(self, samples: Samples) -> dict[str, Cost]:
+        pilot, rest = self._split(samples)
+        costs = {"upper": self._at(self._alpha(pilot))}
+        if pilot.known.any() and rest.known.any():
+            costs |= {name: line for name, (line, _) in self._lines_under(pilot, rest).items()}
+        return costs | (super().costs(samples) if samples.known.any() else {})
+
     def evidence(self, samples: Samples) -> Evidence:
-        """α comes from the first tenth of the episodes, and the costs from the others."""
-        pilot, rest = _split(samples)
-        alpha = self._quantile(pilot, self.tail_level) if pilot.known.any() else self.ceiling
-        return Evidence(self.average(rest, self._cost(rest.values[0], np.float64(alpha))), alpha)
+        """α comes from the first tenth of the kept episodes, and the costs from all others."""
+        pilot, rest = self._split(samples)
+        alpha = self._alpha(pilot)
+        return Evidence(self.average(rest, self._at(alpha), "upper"), alpha)
 
     def interval(self, samples: Samples, error: float) -> Interval:
-        pilot, rest = _split(samples)
+        pilot, rest = self._split(samples)
         if not (pilot.known.any() and rest.known.any()):
             return Interval(*self.span)
-        evidence = self.evidence(samples)
-        lower = self._lower(pilot, rest, np.float64(evidence.alpha), error)
-        return Interval(lower, self.upper(evidence, self.span[1], error))
+        lines = self._lines_under(pilot, rest).items()
+        lower = min(self.average(rest, line, name).lower(low, error) for name, (line, low) in lines)
+        upper = self.upper(self.evidence(samples), self.span[1], error)
+        return Interval(max(lower, self.span[0]), upper)
 
-    def _lower(self, pilot: Samples, rest: Samples, alpha: np.float64, error: float) -> float:
+    def _lines_under(self, pilot: Samples, rest: Samples) -> dict[str, tuple[Cost, float]]:
         """Cut α's range in three, and in each piece put a straight line under the average cost.
 
         The true VaR lies in one piece, where the CVaR is at least the line's lower end. Which end
         of which piece that is does not depend on `rest`, so the least of the six bounds holds.
+        Each comes with the least that it can cost.
         """
-        values = np.asarray(rest.values[0], float)
-        low = self.span[0] if math.isfinite(self.span[0]) else values[rest.known[0]].min()
+        seen = rest.values[0][rest.known[0]]
+        low = self.span[0] if math.isfinite(self.span[0]) else float(seen.min())
         left = self._quantile(pilot, 1 - 2 * self._tail)
         right = self._quantile(pilot, 1 - self._tail / 2)
         # Beyond the sample a line rises, so with no range its last value can stand for the end.
-        high = self.span[1] if math.isfinite(self.span[1]) else values[rest.known[0]].max()
-        bounds = []
-        for ends, cut, counts in (
-            ((min(low, left), left), left, values >= left),
-            ((left, right), alpha, values > alpha),
-            ((right, max(high, right)), right, values > right),
-        ):
-            for end in ends:
-                line = self.average(rest, end + counts * (values - end) / self._tail)
-                bounds.append(line.lower(end + min(cut - end, 0) / self._tail, error))
-        return max(min(bounds), self.span[0])
+        high = self.span[1] if math.isfinite(self.span[1]) else float(seen.max())
+
+        def line(end: Any, cut: Any, counts: Any) -> tuple[Cost, float]:
+            def cost(samples: Samples) -> Array:
+                values = np.asarray(samples.values[0], float)
+                return end + counts(values, cut) * (values - end) / self._tail
+
+            return cost, end + min(cut - end, 0) / self._tail
+
+        pieces = {
+            "low": ((min(low, left), left), left, np.greater_equal),
+            "middle": ((left, right), self._alpha(pilot), np.greater),
+            "high": ((right, max(high, right)), right, np.greater),
+        }
+        return {
+            f"{name} {side}": line(end, cut, counts)
+            for name, (ends, cut, counts) in pieces.items()
+            for side, end in enumerate(ends)
+        }
 
     def best_showable(self, episodes: int, error: float) -> float:
         low = self.span[0]
@@ -224,11 +255,6 @@ class CVaR(Constraint):
 
 def _pilot_size(episodes: int) -> int:
     return math.ceil(episodes / 10)
-
-
-def _split(samples: Samples) -> tuple[Samples, Samples]:
-    pilot = _pilot_size(samples.values.shape[-1])
-    return samples.of(np.s_[:pilot]), samples.of(np.s_[pilot:])
 
 
 KINDS: dict[str, type[Constraint]] = {"mean": Mean, "chance": Chance, "cvar": CVaR}

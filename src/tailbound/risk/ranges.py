@@ -10,12 +10,19 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from tailbound.risk.bounds import Betting
 from tailbound.risk.constraints import Constraint, Evidence
+from tailbound.risk.limits import Limit
 from tailbound.risk.samples import sample_range, signal_end
 
 Ends = tuple[float | None, float | None]  # None where an end is open
 
+_REMEDY = (
+    "If that holds, add the signal's range = [low, high] to the limit and run again with --resume, "
+    "which trains nothing"
+)
 _RUNG = 1.05  # the factor between two rungs' distances from the limit
 _FIRST_RUNG = 0.01  # of the gap between the estimate and the limit
 _ROUNDING = 0.02  # the share of the room over the highest value seen that a round number may lose
@@ -96,8 +103,16 @@ def range_needed(widest: Widest) -> tuple[Ends | None, str]:
             "and more episodes or a safer policy"
         )
     low, high = (_finite(e) for e in widest.constraint.signals[event.signal].range)
-    if (centre := event.deviation_from) is not None:
-        low, high, claim = centre - end, centre + end, f"{event.quantity()} can never pass"
+    centre = event.deviation_from
+    if limit.change or isinstance(centre, tuple):
+        low, high = _ends_allowing(limit, end, widest.extremes)
+        return (low, high), (
+            f"met if {event.signal} can never leave {low:,.10g} to {high:,.10g}; it ran from "
+            f"{widest.extremes[0]:,.4g} to {widest.extremes[1]:,.4g}. {_REMEDY}"
+        )
+    if centre is not None:
+        distance = f"{event.signal}'s distance from {centre:.10g}"
+        low, high, claim = centre - end, centre + end, f"{distance} can never pass"
     elif limit.sign > 0:
         high, claim = end, f"{event.signal} can never pass"
     else:
@@ -105,9 +120,17 @@ def range_needed(widest: Widest) -> tuple[Ends | None, str]:
     worst = "highest" if limit.sign > 0 else "lowest"
     return (low, high), (
         f"met if {claim} {limit.sign * end + 0.0:,.10g}; the {worst} seen is "
-        f"{limit.sign * widest.worst_seen + 0.0:,.4g}. If that holds, add the signal's "
-        "range = [low, high] to the limit and run again with --resume, which trains nothing"
+        f"{limit.sign * widest.worst_seen + 0.0:,.4g}. {_REMEDY}"
     )
+
+
+def _ends_allowing(limit: Limit, end: float, seen: tuple[float, float]) -> tuple[float, float]:
+    """A range of the raw signal that keeps each value to `end`."""
+    centres = np.atleast_1d(limit.events[0].deviation_from or 0.0)
+    if not limit.change:
+        return float(centres.max() - end), float(centres.min() + end)
+    middle, reach = sum(seen) / 2, (end - float(abs(centres).max())) / 2
+    return middle - reach, middle + reach
 
 
 def _finite(end: float) -> float | None:

@@ -1,14 +1,15 @@
-"""From raw signals to the samples that a limit is about: deviation, `over` and `per`."""
+"""From raw signals to a limit's samples: deviation, `over`, `per` and `tolerate`."""
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tailbound.core.arrays import Array, Bool, Float, namespace
+from tailbound.core.arrays import Array, Bool, Float, following, namespace
 from tailbound.core.signals import Signal
 from tailbound.risk.limits import Limit, Side
+from tailbound.risk.series import Unfinished, running, series
 
 
 class Samples(NamedTuple):
@@ -28,17 +29,50 @@ class Samples(NamedTuple):
         return Samples(self.values[:, -1:], self.known[:, -1:])
 
 
+def component(samples: Samples, index: int) -> Samples:
+    return Samples(*(part[:, :, index : index + 1] for part in samples))
+
+
 def take_samples(
-    limit: Limit, signals: Mapping[str, Signal], lines: Sequence[Array | float] | None = None
+    limit: Limit,
+    signals: Mapping[str, Signal],
+    lines: Sequence[Array | float] | None = None,
+    horizon: int = 0,
+    unfinished: Unfinished = None,
 ) -> Samples:
-    """`lines` stand in for those of the limit's sides, where a compiled program is given them."""
+    """`lines` stand in for those of the limit's sides, where a compiled program is given them.
+
+    `horizon` only shapes the running values, which training alone looks at.
+    """
+    if limit.tolerate is not None:
+        return _share_broken(limit, signals, horizon, unfinished)
     lines = [side.line for side in limit.sides] if lines is None else lines
     sides = [
-        _side(limit, side, signals[side.event.signal], line)
+        _side(limit, side, signals, line, unfinished)
         for side, line in zip(limit.sides, lines, strict=True)
     ]
     xp = namespace(sides[0][0])
     return Samples(xp.stack([side[0] for side in sides]), xp.stack([side[1] for side in sides]))
+
+
+def by_component(limit: Limit, side: Side, signals: Mapping[str, Signal]) -> tuple[Array, Array]:
+    """A side's values before `over` and `per`, and where they are known."""
+    return _side(limit.model_copy(update={"over": "each", "per": "step"}), side, signals, side.line)
+
+
+def _share_broken(
+    limit: Limit, signals: Mapping[str, Signal], horizon: int, unfinished: Unfinished
+) -> Samples:
+    """Until an episode ends, it is a share of all the samples that the episode could have."""
+    stepwise = limit.model_copy(update={"per": "step", "tolerate": None})
+    values, known = take_samples(stepwise, signals, unfinished=unfinished)
+    xp, lines = namespace(values), np.array([side.line for side in stepwise.sides], values.dtype)
+    broken = xp.cumsum((known & (values > lines[:, None, None, None])).any(0), 0)
+    counts = xp.cumsum(known.any(0), 0)
+    going_on = xp.logical_or.accumulate(following(running(limit, signals))[::-1], 0)[::-1]
+    going_on = going_on if unfinished is None else going_on | unfinished
+    whole = xp.maximum(counts, 1 + going_on * max(horizon // (limit.window or 1) - 1, 0))
+    return Samples((broken / whole)[None], (counts > 0)[None])
 
 
 def counted(limit: Limit, samples: Samples) -> Samples:
@@ -55,31 +89,50 @@ def sample_weights(limit: Limit, samples: Samples) -> Float[Array, "time compone
     return samples.known.any(0) * time_weights(limit, samples.known.shape[1])
 
 
-def _side(limit: Limit, side: Side, signal: Signal, line: Array | float) -> tuple[Array, Array]:
-    xp = namespace(signal.values)
-    raw, known = signal.values, xp.broadcast_to(signal.reported, signal.values.shape)
-    if limit.per == "episode_end" and signal.lingering is not None:
-        known = known & ~signal.lingering
-    steps, components, _ = raw.shape
-    terms = (components if limit.over == "sum" else 1) * (
-        steps if limit.per == "episode_sum" else 1
-    )
-    centre, precision = side.event.deviation_from, xp.finfo(raw.dtype).eps
-    if xp is np and (terms > 1 or limit.any_of or limit.per == "episode_sum"):
-        raw = raw.astype(float)
-    values, whole = _reduce(
-        limit, side.sign * (raw if centre is None else xp.abs(raw - centre)), known
-    )
+def most_weight(limit: Limit, steps: int) -> float:
+    """The most that the samples of so many steps can weigh."""
+    return float(time_weights(limit, steps)[:: limit.window or 1].sum())
 
-    # A value that only rounding keeps off the line is on it, however it was worked out.
-    if terms > 1:
-        size = _reduce(limit, xp.abs(raw) + abs(centre or 0), known)[0]
-        slack = (precision / 2 + terms * xp.finfo(values.dtype).eps) * size
-    elif centre is not None or raw is not signal.values:
-        slack = precision * (abs(centre or 0) + xp.abs(line))
-    else:
+
+def _side(
+    limit: Limit,
+    side: Side,
+    signals: Mapping[str, Signal],
+    line: Array | float,
+    unfinished: Unfinished = None,
+) -> tuple[Array, Array]:
+    given, (raw, known, size) = (
+        signals[side.event.signal].values,
+        series(limit, side.event.signal, signals, unfinished),
+    )
+    xp, (steps, components, _) = namespace(raw), raw.shape
+    summed = limit.per == "episode_sum"
+    terms = (components if limit.over == "sum" else 1) * (steps if summed else 1)
+    centre, offsets = (_column(own) for own in (side.event.deviation_from or 0, side.offsets or 0))
+    untouched = size is None and side.event.deviation_from is None and not side.offsets
+    if untouched and terms == 1 and not (limit.any_of or summed):
+        values, whole = _reduce(limit, side.sign * raw, known)
         return xp.where(whole, values, 0), whole
-    return xp.where(whole, xp.where(xp.abs(values - line) <= slack, line, values), 0), whole
+
+    raw = raw.astype(float) if xp is np else raw
+    size = (xp.abs(raw) if size is None else size) + abs(centre)
+    values = side.sign * (raw if side.event.deviation_from is None else xp.abs(raw - centre))
+    rounding = xp.finfo(given.dtype).eps / 2 + terms * (limit.window or 1) * xp.finfo(raw.dtype).eps
+
+    def snapped(values: Array, size: Array) -> Array:
+        """A value that only rounding keeps off the line is on it, however it was worked out."""
+        values = values - side.sign * offsets
+        return xp.where(xp.abs(values - line) <= rounding * (size + abs(offsets)), line, values)
+
+    if terms > 1:
+        (values, whole), (size, _) = _reduce(limit, values, known), _reduce(limit, size, known)
+        return xp.where(whole, snapped(values, size), 0), whole
+    values, whole = _reduce(limit, snapped(values, size), known)
+    return xp.where(whole, values, 0), whole
+
+
+def _column(level: float | tuple[float, ...]) -> Any:
+    return np.array(level)[:, None] if isinstance(level, tuple) else level
 
 
 def _reduce(limit: Limit, values: Array, known: Array) -> tuple[Array, Array]:
@@ -108,26 +161,28 @@ def sample_range(
 ) -> tuple[float, float]:
     """The range of a side's samples, given that of the raw signal."""
     low, high = raw
-    if (centre := side.event.deviation_from) is not None:
-        low, high = max(low - centre, centre - high, 0), max(centre - low, high - centre)
+    if limit.change:
+        low, high = low - high, high - low
+    if side.event.deviation_from is not None:
+        least, most = (float(end(side.event.deviation_from)) for end in (np.min, np.max))
+        low, high = max(low - most, least - high, 0), max(most - low, high - least)
     if side.sign < 0:
         low, high = -high, -low
     # A sum may have anything from one term to all of them, since agents and episodes can end.
     terms = float(components if limit.over == "sum" else 1)
     low, high = min(low, terms * low), max(high, terms * high)
     if limit.per == "episode_sum":
-        weights = time_weights(limit, horizon)
-        least, most = float(weights.min()), float(weights.sum())
+        least, most = float(time_weights(limit, horizon).min()), most_weight(limit, horizon)
         low, high = (min(_times(least, low), most * low), max(_times(least, high), most * high))
     return low, high
 
 
 def signal_end(limit: Limit, highest: float, components: int, horizon: int) -> float:
     """The inverse of `sample_range`: the worst single value that keeps samples to `highest`."""
-    weights = time_weights(limit, horizon if limit.per == "episode_sum" else 1)
+    steps = horizon if limit.per == "episode_sum" else 1
     if highest < 0:
-        return highest / max(float(weights.min()), 1e-300)
-    return highest / float(weights.sum()) / (components if limit.over == "sum" else 1)
+        return highest / max(float(time_weights(limit, steps).min()), 1e-300)
+    return highest / most_weight(limit, steps) / (components if limit.over == "sum" else 1)
 
 
 def _times(weight: float, end: float) -> float:

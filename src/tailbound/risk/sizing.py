@@ -1,8 +1,10 @@
 """How many episodes a check needs, and which limits it could never settle."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from tailbound.core.errors import InputError
+from tailbound.risk.bounds import MOST_KEPT
 from tailbound.risk.constraints import Constraint
 
 MOST_EPISODES = 10_000_000
@@ -15,6 +17,35 @@ _MOST_BY_DEFAULT = 2_000_000
 _ROOM_LOST = 0.05  # the share of a limit's room that the bound may take for a faultless policy
 _MOST_LOST = 0.4
 _FEWEST_ON_SLOW = 50
+_KEPT_SAMPLES, _FEWEST_KEPT = 10_000_000, 1_000
+_EARLY_LOOKS, _EARLY_SHARE, _FEWEST_AT_A_LOOK = 4, 0.04, 100
+_LATE_LOOKS, _LATE_SHARE = 2, 0.08
+
+
+class Look(NamedTuple):
+    """A size at which a check may stop."""
+
+    episodes: int
+    share: float = 1  # of the check's chance of error
+
+
+def ladder(usual: int, most: int, early: bool) -> list[Look]:
+    """The shares add up to one, so each verdict holds wherever the check stops."""
+    fewer = [
+        usual >> n for n in range(_EARLY_LOOKS, 0, -1) if early and usual >> n >= _FEWEST_AT_A_LOOK
+    ]
+    more = [usual << n for n in range(1, _LATE_LOOKS + 1) if usual << n <= most]
+    left = 1 - _EARLY_SHARE * len(fewer) - _LATE_SHARE * len(more)
+    return [
+        *(Look(size, _EARLY_SHARE) for size in fewer),
+        Look(usual, left),
+        *(Look(size, _LATE_SHARE) for size in more),
+    ]
+
+
+def kept_episodes(constraints: Sequence[Constraint]) -> int:
+    """How many of a check's episodes keep their samples."""
+    return min(max(_KEPT_SAMPLES // _samples_each(constraints), _FEWEST_KEPT), MOST_KEPT)
 
 
 def default_episodes(

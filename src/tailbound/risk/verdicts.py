@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -9,14 +10,17 @@ from pydantic import BaseModel
 
 from tailbound.core.arrays import Array
 from tailbound.core.errors import RunError
+from tailbound.risk.blame import Why
 from tailbound.risk.bounds import faultless_upper
-from tailbound.risk.constraints import Constraint
-from tailbound.risk.limits import Event
+from tailbound.risk.constraints import Constraint, Later
+from tailbound.risk.limits import Event, Limit
 from tailbound.risk.measures import cvar
 from tailbound.risk.ranges import Ends, Widest, range_needed
-from tailbound.risk.samples import Samples, sample_weights
+from tailbound.risk.samples import Samples, component, sample_weights
 
 Verdict = Literal["met", "not met", "undecided"]
+
+_READABLE = 0.1  # a standard error, as a share of the estimate or the limit
 
 
 class Tail(BaseModel):
@@ -61,6 +65,7 @@ class LimitResult(BaseModel):
     multiplier: float | None = None
     met_within: Ends | None = None  # with no range, the widest under which it would be met
     new_scenarios: NewScenarios | None = None
+    why: Why | None = None
 
 
 class Premises(NamedTuple):
@@ -105,10 +110,6 @@ def overall(verdicts: Iterable[Verdict]) -> Verdict:
     return "not met" if "not met" in found else "undecided" if "undecided" in found else "met"
 
 
-def component(samples: Samples, index: int) -> Samples:
-    return Samples(*(part[:, :, index : index + 1] for part in samples))
-
-
 def judge(
     constraint: Constraint,
     samples: Samples,
@@ -117,23 +118,48 @@ def judge(
     premises: Premises = Premises(),  # noqa: B008 - it cannot change
 ) -> list[LimitResult]:
     """A result for each component, from the counted samples of finished episodes."""
-    if not np.isfinite(samples.values).all():
-        raise RunError(f"the value of '{constraint.name}' is not finite.")
     return [
-        _judge(constraint, label, component(samples, index), error, check_number, premises)
-        for index, label in enumerate(constraint.components)
+        judge_row(constraint, index, component(samples, index), error, check_number, premises)
+        for index in range(len(constraint.components))
     ]
 
 
-def _judge(
+class Standing(NamedTuple):
+    """Of one row, part of the way through a check."""
+
+    verdict: Verdict
+    readable: bool  # whether its estimate is precise enough to report
+    needed: int | None  # about how many episodes would settle it, if it is undecided and any could
+
+
+def standing(constraint: Constraint, samples: Samples, error: float) -> Standing:
+    bounds = _bounds(constraint, samples, error)
+    if math.isnan(bounds.estimate):
+        return Standing("undecided", False, None)
+    verdict, seen = verdict_on(*bounds[1:], constraint.ceiling), _episodes(constraint, samples)
+    noise = constraint.risk(samples).residuals.std() / math.sqrt(seen)
+    size = max(
+        abs(bounds.estimate), abs(constraint.ceiling), abs(bounds.estimate - constraint.ceiling)
+    )
+    open_ = verdict == "undecided" and constraint.bounded
+    needed = _needed(constraint, bounds, seen, error, 1) if open_ else None
+    return Standing(verdict, bool(noise <= _READABLE * size), needed)
+
+
+def _episodes(constraint: Constraint, samples: Samples) -> int:
+    return samples.values.shape[-1] + constraint.later.episodes
+
+
+def judge_row(
     constraint: Constraint,
-    label: str,
+    index: int,
     samples: Samples,
     error: float,
     number: int,
     premises: Premises,
 ) -> LimitResult:
     limit, bounds = constraint.limit, _bounds(constraint, samples, error)
+    label, episodes = constraint.components[index], _episodes(constraint, samples)
     note = "the signal was never reported" if math.isnan(bounds.estimate) else premises.doubt
     if note:
         bounds = _Bounds(bounds.estimate, bounds.lower if premises.independent else -math.inf)
@@ -146,16 +172,19 @@ def _judge(
     elif verdict == "undecided" and not note:
         # The next check is stricter.
         stricter = math.log(error * number / (number + 2)) / math.log(error)
-        needed = _needed(constraint, bounds, samples.values.shape[-1], error, stricter)
+        needed = _needed(constraint, bounds, episodes, error, stricter)
     if premises.firsts is not None:
-        new = _new_scenarios(constraint, samples.of(premises.firsts), error)
+        firsts = samples.of(premises.firsts[premises.firsts < samples.values.shape[-1]])
+        new = _new_scenarios(replace(constraint, later=Later()), firsts, error)
         new.verdict = "undecided" if premises.doubt and new.verdict == "met" else new.verdict
 
-    subjects = [_subject(constraint, event, label) for event in limit.events]
+    own = limit.of_component(index) if label else limit
+    subjects = [_subject(constraint, own, event, label) for event in own.events]
+    violating = constraint.violations(samples).any(0).sum() + constraint.later.violating
     lower, upper = shown_ends(constraint, bounds.lower, bounds.upper)
     return LimitResult(
         name=constraint.row_name(label),
-        words=limit.words(subjects) + premises.covers,
+        words=own.words(subjects) + premises.covers,
         kind=limit.kind,
         per=limit.per or "step",
         relation=limit.relation,
@@ -166,7 +195,7 @@ def _judge(
         upper=upper,
         approximate=not constraint.bounded,
         tails=_tails(constraint, samples),
-        episodes_with_violation=float(constraint.violations(samples).any(0).mean()),
+        episodes_with_violation=float(violating / episodes),
         note=note,
         episodes_needed=needed,
         met_within=within,
@@ -175,6 +204,8 @@ def _judge(
 
 
 def _bounds(constraint: Constraint, samples: Samples, error: float) -> _Bounds:
+    if not np.isfinite(samples.values).all():
+        raise RunError(f"the value of '{constraint.name}' is not finite.")
     if not sample_weights(constraint.limit, samples).any():
         return _Bounds()
     estimate = constraint.risk(samples).estimate
@@ -227,27 +258,27 @@ def _needed(
 
 def _tails(constraint: Constraint, samples: Samples) -> list[Tail]:
     tails = []
-    for side, values, known in zip(constraint.limit.sides, *samples, strict=True):
+    later = np.broadcast_to(constraint.later.highest, len(samples.values))
+    for side, highest, values, known in zip(constraint.limit.sides, later, *samples, strict=True):
         weights = sample_weights(constraint.limit, Samples(values[None], known[None]))
         if weights.any():
             tails.append(
                 Tail(
-                    of=side.event.quantity(),
+                    of=constraint.limit.quantity(side),
                     side="highest" if side.sign > 0 else "lowest",
                     level=constraint.tail_level,
                     cvar=side.sign * cvar(values, constraint.tail_level, weights),
-                    worst=side.sign * float(values[known].max()),
+                    worst=side.sign * float(max(values[known].max(), highest)),
                 )
             )
     return tails
 
 
-def _subject(constraint: Constraint, event: Event, label: str) -> str:
-    if label:
-        return event.model_copy(update={"signal": f"{event.signal}[{label}]"}).quantity()
-    if len(constraint.signals[event.signal].components) == 1:
-        return event.quantity()
-    return f"the {'summed' if constraint.limit.over == 'sum' else 'worst'} {event.quantity()}"
+def _subject(constraint: Constraint, limit: Limit, event: Event, label: str) -> str:
+    subject = limit.subject(event, label)
+    if label or len(constraint.signals[event.signal].components) == 1:
+        return "the " * bool(limit.window or limit.change) + subject
+    return f"the {'summed' if limit.over == 'sum' else 'worst'} {subject}"
 
 
 def _finite(value: float) -> float | None:

@@ -28,12 +28,13 @@ class Stream(IntEnum):
 
 
 class Episodes(NamedTuple):
-    """Which episodes to play: the first `size` of a seed's stream."""
+    """Which episodes to play: `size` in a row from a seed's stream."""
 
     seed: int
     stream: int
     size: int
     during: str  # for an error's message, as in "in the check"
+    first: int = 0  # the number of the first of them
 
 
 type Player = Callable[[Actor, Episodes], Iterator[Outcomes]]  # in chunks, on NumPy

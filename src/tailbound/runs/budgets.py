@@ -2,7 +2,14 @@
 
 import math
 
-from tailbound.risk.sizing import MOST_EPISODES, default_episodes, require_room
+from tailbound.risk.sizing import (
+    MOST_EPISODES,
+    Look,
+    default_episodes,
+    kept_episodes,
+    ladder,
+    require_room,
+)
 from tailbound.risk.verdicts import error_for_each
 from tailbound.rollout.actors import Actor
 from tailbound.runs.spec import Spec
@@ -44,7 +51,7 @@ def check_episodes(spec: Spec, task: Task, length: int | None = None) -> int:
     episodes = spec.check.episodes or min(
         default_episodes(task.constraints, agent_steps, error, in_time), most
     )
-    require_room(task.constraints, episodes)
+    require_room(task.constraints, min(episodes, kept_episodes(task.constraints)))
     return episodes
 
 
@@ -55,6 +62,18 @@ def episodes_for(spec: Spec, task: Task, actor: Actor) -> int:
         task,
         None if spec.check.episodes else task.collector.usual_length(actor, spec.train.seed),
     )
+
+
+def looks_for(spec: Spec, task: Task, usual: int) -> list[Look]:
+    """Unless the spec gives its size, a check stops once all is clear, and goes on if close."""
+    if spec.check.episodes or not task.constraints:
+        return [Look(usual)]
+    most = usual if spec.train.minutes else MOST_EPISODES
+    if speeds := task.collector.speeds:
+        most = min(most, int(_LONGEST_SECONDS * speeds.checking / task.env_spec.full_length))
+    # A comparison of returns needs its episodes, however clear the limits are.
+    compares = spec.check.baselines or spec.train.prices or spec.train.start_from
+    return ladder(usual, most, early=not compares)
 
 
 def duration(seconds: float) -> str:

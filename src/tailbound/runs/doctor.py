@@ -56,7 +56,7 @@ def doctor(
                 factory.bar.reach(done := done + chunk.rewards.shape[-1])
         speed = known.steps_a_second or _timed(collector, which)
         error = error_for_each(spec.check.confidence, 1, task.constraints)
-        limits, measured, _ = task.evaluator.study(chunks, error)
+        limits, measured, *_ = task.evaluator.study(chunks, error)
     sizes = {name: len(known.components) for name, known in env_spec.signals.items()}
     return Diagnosis(
         teams=[team.describe() for team in env_spec.teams],

@@ -95,7 +95,7 @@ def equilibrium(
             bar.stage(agent, trainer.loop.goal)
             trainer.loop.train(lambda state: bar.reach(state.steps))
             chunks = player(PolicyActor(trainer.select().window.params), which)
-            limits, after, _ = task.evaluator.study(chunks, error, history)
+            limits, after, *_ = task.evaluator.study(chunks, error, history)
             gains = after.episode_returns[index] - before.episode_returns[index]
             responses.append(
                 BestResponse(

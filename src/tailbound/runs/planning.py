@@ -96,13 +96,12 @@ def plan_run(
     learner = Learner(env_spec, collector.signals, task.constraints, check, plan, algorithm, delays)
     Runner.of(collector, learner).require_feasible()
 
-    settings, episodes = plan.settings, learner.check_episodes
+    settings = plan.settings
     if env_spec.length != env_spec.longest:
         # These follow the length of the episodes, which may change as the agents learn.
         unsettled = ("batch_episodes", "epochs") * (not (algorithm.fixed_batch or plan.segments))
         settings = settings.model_copy(update={key: getattr(spec.train, key) for key in unsettled})
-    checking = spec.check.model_copy(update={"episodes": None if timed else episodes})
-    return spec.model_copy(update={"train": settings, "check": checking}), learner
+    return spec.model_copy(update={"train": settings}), learner
 
 
 def expected_time(task: Task, judged: Task, learner: Learner, done: int) -> str | None:
@@ -177,6 +176,11 @@ def _algorithm(spec: Spec, task: Task, name: str) -> type[Algorithm]:
     for team in task.env_spec.teams:
         if reason := found.refusal(spec.train, team):
             raise InputError(f'train.algorithm = "{name}" {reason}; use "{DEFAULT}".')
+    if found.needs_gradient and any(limit.tolerate is not None for limit in spec.limits):
+        raise InputError(
+            f'train.algorithm = "{name}" needs a gradient, and the count that tolerate limits has '
+            f'none; use "{DEFAULT}".'
+        )
     if not spec.limits and (spec.train.prices or spec.train.sharing):
         raise InputError("train.prices and train.sharing are about limits, and there are none.")
     return found

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tailbound.core import interrupts
-from tailbound.core.errors import RunError, import_extra
+from tailbound.core.errors import InputError, RunError, import_extra
 from tailbound.core.files import write, write_json
 from tailbound.core.spreadsheet import as_csv
 from tailbound.evaluate.measurement import measure
@@ -27,8 +27,9 @@ from tailbound.rollout.history import History
 from tailbound.runs import checkpoint
 from tailbound.runs import folder as run_folder
 from tailbound.runs.budgets import episodes_for, training_seconds
-from tailbound.runs.checking import Checked, PreparedCheck
+from tailbound.runs.comparing import baselines_of, compared
 from tailbound.runs.planning import expected_time, new_history, plan_run, too_slow_to_show
+from tailbound.runs.prepared import Checked, PreparedCheck
 from tailbound.runs.provenance import save_history
 from tailbound.runs.report import metrics
 from tailbound.runs.report.record import Report
@@ -93,6 +94,7 @@ class Run:
         if (start := Start.of(asked, folder, bool(saved))) and start.policy:
             factory.suit(start.policy.teams)
         factory.inner_state = history is None or history.inner_state
+        baselines_of(asked)
         task, judged = factory.tasks(asked)
         asked = start.fitted(asked, task) if start else asked
         if history is None:
@@ -194,9 +196,6 @@ class Run:
         chosen = _Chosen.of(kept) if kept else self._choose()
         policy = stored.load_policy(folder)  # What is judged is the file that ships.
         episodes = episodes_for(spec, judged, actor := PolicyActor(policy.params))
-        self.spec = spec = spec.model_copy(
-            update={"check": spec.check.model_copy(update={"episodes": episodes})}
-        )
         write(folder / run_folder.SPEC, spec.to_toml(folder).encode())
         self._save()
         plan = f"{policy.digest} on {episodes} episodes of {judged.fingerprint.digest}"
@@ -214,6 +213,12 @@ class Run:
         report.gain = self.start.gain(prepared, checked, self.factory.bar) if self.start else None
         report.save(folder / run_folder.REPORT)
         checked.save(path)
+        try:
+            checked = compared(prepared, checked, self.factory.bar, own_rules=True)
+        except (InputError, RunError) as error:  # A baseline's fault must not cost the run.
+            self.factory.bar.tell(f"the baselines are left out, since {error}")
+        for own in (folder / run_folder.REPORT, path) if report.comparisons else ():
+            report.save(own)
         self._draw(checked)
         return report
 

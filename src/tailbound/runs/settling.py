@@ -2,19 +2,21 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from tailbound.core.errors import InputError
 from tailbound.core.tensors import pack, unpack
-from tailbound.evaluate.evaluator import Evaluation
-from tailbound.risk.bounds import Average
-from tailbound.risk.constraints import Constraint, Evidence, by_row
+from tailbound.evaluate.judging import Evaluation
+from tailbound.risk.bounds import Average, Sums
+from tailbound.risk.constraints import Constraint, Evidence, Later, by_row
 from tailbound.risk.ranges import Ends, Widest, range_needed
 from tailbound.risk.verdicts import (
     LimitResult,
     NewScenarios,
-    component,
     overall,
     shown_ends,
 )
@@ -29,38 +31,35 @@ def evidence_path(check: Path) -> Path:
     return check.with_suffix(".safetensors")
 
 
-def ranges_of(task: Task) -> dict[str, Ends]:
+def ranges_of(constraints: Sequence[Constraint]) -> dict[str, Ends]:
     def end(value: float) -> float | None:
         return value if math.isfinite(value) else None
 
-    watched = {
-        e.signal: c.signals[e.signal].range for c in task.constraints for e in c.limit.events
-    }
+    watched = {name: c.signals[name].range for c in constraints for name in c.limit.signals}
     return {name: (end(low), end(high)) for name, (low, high) in watched.items()}
 
 
 def _question(spec: Spec) -> str:
     """All of a spec that a check's episodes and verdict depend on, but for the ranges."""
-    env = spec.env.model_dump(exclude={"folder", "timeout", "files"})
+    env = spec.env.model_dump(exclude={"folder", "python", "timeout", "files"})
     limits = [limit.without_ranges().model_dump(exclude={"margin"}) for limit in spec.limits]
-    return str((env, limits, spec.check.model_dump(exclude={"episodes"})))
+    return str((env, limits, spec.check.model_dump(exclude={"episodes", "baselines"})))
 
 
-def packed_evidence(spec: Spec, task: Task, evaluation: Evaluation) -> bytes | None:
+def packed_evidence(spec: Spec, evaluation: Evaluation) -> bytes | None:
     """For each row that only lacks a range. None if there is no such row."""
-    limits, measured, found = evaluation
-    tensors, alphas, results = dict[str, Any](), {}, iter(enumerate(limits))
-    constraints = task.evaluator.as_measured(found.longest)
-    for constraint, samples in zip(constraints, measured.samples, strict=True):
-        for index, (row, result) in zip(range(len(constraint.components)), results, strict=False):
-            if result.met_within is None:
-                continue
-            own = component(samples, index)
-            parts = {f"{row}": own}
-            parts |= {f"{row} new": own.of(found.firsts)} if found.firsts is not None else {}
-            for name, part in parts.items():
-                costs, alphas[name] = constraint.evidence(part)
-                tensors |= {f"{name} totals": costs.totals, f"{name} weights": costs.weights}
+    limits, measured, found, constraints, *_ = evaluation
+    tensors, alphas = dict[str, Any](), {}
+    for row, (constraint, samples) in enumerate(measured.rows(constraints)):
+        if limits[row].met_within is None:
+            continue
+        parts = {f"{row}": constraint.evidence(samples)}
+        if found.firsts is not None:
+            firsts = samples.of(found.firsts[found.firsts < samples.values.shape[-1]])
+            parts[f"{row} new"] = replace(constraint, later=Later()).evidence(firsts)
+        for name, ((totals, weights, _, later), alphas[name]) in parts.items():
+            own = {"totals": totals, "weights": weights, "later": np.array(later, float)}
+            tensors |= {f"{name} {key}": array for key, array in own.items()}
     header = {
         "format": FORMAT,
         "question": _question(spec),
@@ -76,7 +75,10 @@ def settle(spec: Spec, task: Task, report: Report, check: Path) -> Report | None
     if not evidence_path(check).exists():
         return None
     header, tensors = unpack(evidence_path(check), FORMAT)
-    constraints, ranges = task.evaluator.as_measured(report.check.longest or 0), ranges_of(task)
+    constraints, ranges = (
+        task.evaluator.as_measured(report.check.longest or 0),
+        ranges_of(task.constraints),
+    )
     changed = {name for name, ends in ranges.items() if ends != report.check.ranges.get(name)}
     if header["question"] != _question(spec) or not changed <= header["extremes"].keys():
         return None
@@ -85,7 +87,12 @@ def settle(spec: Spec, task: Task, report: Report, check: Path) -> Report | None
     _require_inside(constraints, header["extremes"])
 
     def widest(constraint: Constraint, name: str) -> Widest:
-        costs = Average(tensors[f"{name} totals"], tensors[f"{name} weights"], constraint.heaviest)
+        costs = Average(
+            tensors[f"{name} totals"],
+            tensors[f"{name} weights"],
+            constraint.heaviest,
+            Sums(*tensors[f"{name} later"].tolist()),
+        )
         extremes = header["extremes"][constraint.limit.events[0].signal]
         evidence = Evidence(costs, header["alphas"][name])
         return Widest(constraint, evidence, report.check.error_for_each_bound, extremes)

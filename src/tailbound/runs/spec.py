@@ -21,6 +21,7 @@ from tailbound.risk.sizing import MOST_EPISODES
 
 LARGEST_FILE = 1_000_000  # bytes
 MOST_LIMITS = 1_000
+_MOST_BASELINES = 20
 _OTHER_BUDGET = {"train.steps": "train.minutes", "train.minutes": "train.steps"}
 
 
@@ -50,6 +51,7 @@ class CheckSettings(Table):
     episodes: Annotated[Count, Field(le=MOST_EPISODES)] | None = None
     holdout: Annotated[Number, Field(ge=0, lt=1)] | None = None
     options: dict[str, Any] = Field(default_factory=dict)
+    baselines: Annotated[tuple[str, ...], Field(max_length=_MOST_BASELINES)] | None = None
 
 
 class Spec(Table):
@@ -62,7 +64,7 @@ class Spec(Table):
     def modules(self) -> list[str]:
         """The user's code that it names, each as `module:name`."""
         names = self.env.name, self.env.signals, self.train.algorithm, self.train.start_rule
-        return [name for name in names if name and ":" in name]
+        return [name for name in (*names, *(self.check.baselines or ())) if name and ":" in name]
 
     def named_files(self, folder: Path | None = None) -> list[Path]:
         """The files beside the spec that its options name."""

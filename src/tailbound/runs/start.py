@@ -19,7 +19,8 @@ from tailbound.rollout.collector import Episodes, Stream
 from tailbound.rollout.history import History
 from tailbound.rollout.trajectories import concatenate
 from tailbound.runs import folder as run_folder
-from tailbound.runs.checking import Checked, PreparedCheck, find_controller
+from tailbound.runs.comparing import find_controller
+from tailbound.runs.prepared import Checked, PreparedCheck
 from tailbound.runs.provenance import load_history
 from tailbound.runs.report.record import Gain
 from tailbound.runs.spec import Spec
@@ -110,15 +111,10 @@ class Start:
 
     def gain(self, prepared: PreparedCheck, checked: Checked, bar: Bar) -> Gain:
         """On the first episodes of the policy's check."""
-        collector, ours = (
-            prepared.task.collector,
-            checked.evaluation.measured.episode_returns.sum(0),
+        ours = checked.evaluation.measured.episode_returns.sum(0)
+        limits, measured, *_ = prepared.beside(
+            checked, self.actor, min(len(ours), _MOST_COMPARED), bar
         )
-        episodes = collector.affordable(self.actor, min(len(ours), _MOST_COMPARED))
-        theirs = prepared._replace(
-            actor=self.actor, player=collector.player(self.actor, episodes), episodes=episodes
-        )
-        limits, measured, _ = theirs.run(bar, checked.report.check.number).evaluation
         returns = measured.episode_returns.sum(0)
         gains = ours[: len(returns)] - returns
         return Gain(

@@ -200,7 +200,7 @@ def _train(spec: Spec, folder: Path, sweep_folder: Path | None) -> None:
 def _confirm(spec: Spec, folder: Path, sweep_folder: Path | None, number: int) -> Report:
     """A later confirmation is stricter, and gets more episodes."""
     from tailbound.rollout.collector import Stream
-    from tailbound.runs.checking import PreparedCheck
+    from tailbound.runs.prepared import PreparedCheck
 
     policy, episodes = load_policy(folder), Report.load(folder).check.episodes
     spec = load_spec(spec, {"check.episodes": min(episodes * min(number, 2), MOST_EPISODES)})

@@ -124,7 +124,7 @@ class TaskFactory:
         options = spec.env.options | (spec.check.options if for_check else {})
         # Building also refuses a `per` that the simulator's signals cannot serve.
         watched = [(e.signal, e.range, limit.per) for limit in spec.limits for e in limit.events]
-        key = str((spec.env, options, watched, spec.train.cores))
+        key = str((spec.env, options, watched, _signals(spec.limits), spec.train.cores))
         built = self.compiled.get(key) or self._in_workers.get(key)
         if built is None or built.fingerprint.changes_on_disk(spec.env.folder):
             built = self._wherever_its_files_are(spec, self._config(spec, options), for_check)
@@ -276,7 +276,7 @@ def _fingerprint(
 
 
 def _signals(limits: Sequence[Limit]) -> list[str]:
-    return list(dict.fromkeys(event.signal for limit in limits for event in limit.events))
+    return list(dict.fromkeys(name for limit in limits for name in limit.signals))
 
 
 def _constraints(spec: Spec, env_spec: EnvSpec) -> tuple[Constraint, ...]:

@@ -106,7 +106,7 @@ def _standing(factory: TaskFactory, spec: Spec, before: Spec, report: Report) ->
     asked, judged = ((s.env.continuing, s.env.options, s.check.holdout) for s in (spec, before))
     if asked != judged:
         return None
-    if report.check.ranges == settling.ranges_of(task) or not report.check.simulator:
+    if report.check.ranges == settling.ranges_of(task.constraints) or not report.check.simulator:
         return report
     check = run_folder.check_path(folder, report.check.number)
     if settled := settling.settle(spec, task, report, check):

@@ -149,6 +149,7 @@ def _reduced(net: Any, path: Path) -> dict[str, NDArray[Any]]:
     return {
         "live_buses": live_buses,
         "live_loads": live_loads,
+        "bus_indices": live.to_numpy(),
         "slack_bus": place[model["ref"][0]],
         "node_buses": place[nodes],
         "fixed": fixed[others],

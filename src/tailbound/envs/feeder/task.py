@@ -40,6 +40,7 @@ class Feeder(Environment):
     agent_signals = ("bill", "discomfort")
     totals = ("bill",)
     clock = ("hour", 0.25)
+    nouns = MappingProxyType({"voltage": "bus", "loading": "transformer"})
     path_options = ("network", "loads", "weather")
     baselines = MappingProxyType({"thermostat": thermostat, "selfish": selfish, "droop": droop})
 
@@ -58,6 +59,8 @@ class Feeder(Environment):
         self.ranges = self._grid_ranges | house_ranges(self.houses, self.profiles)
         names = [f"house_{index}" for index in range(count)]
         self.teams = [Team(names, Box(-1, 1, (controls.ACTIONS,)))]
+        if (buses := self.network.bus_indices) is not None:
+            self.labels = {"voltage": list(map(str, buses))}
         self._house_buses = self.network.node_buses[:count]
         self._rule: Callable[[Feeder, HouseState, Exogenous], Setpoints] | None = None
 

@@ -23,11 +23,12 @@ _TRACED = {"at_most", "at_least", "above", "below", "level", "alpha"}
 
 def form(constraint: Constraint) -> str:
     """A limit without its names, and without the numbers that a program is given as it runs."""
-    limit, names = constraint.limit, [event.signal for event in constraint.limit.events]
-    ignored = {"name", "signal", "any_of", "range", "margin"}
+    limit, names = constraint.limit, constraint.limit.signals
+    ignored = {"name", "signal", "when", "any_of", "range", "margin"}
+    traced = _TRACED if limit.tolerate is None else {"at_most", "tolerate"}
     tables = [
         {
-            key: value is None if key in _TRACED else value
+            key: value is None if key in traced and not isinstance(value, tuple) else value
             for key, value in table
             if key not in ignored
         }
@@ -76,14 +77,17 @@ class Lagrangian:
         for group, state in zip(self._groups, states, strict=True):
             limits = [self.penalties[index].constraint.limit for index in group]
             together = {
-                events[0].signal: jax.tree.map(
+                names[0]: jax.tree.map(
                     lambda *parts: jnp.stack(jnp.broadcast_arrays(*parts)),
-                    *(signals[event.signal] for event in events),
+                    *(signals[name] for name in names),
                 )
-                for events in zip(*(limit.events for limit in limits), strict=True)
+                for names in zip(*(limit.signals for limit in limits), strict=True)
             }
             lines = jax.vmap(self.penalties[group[0]].constraint.lines)(state.kind, state.target)
-            taken.append(jax.vmap(partial(take_samples, limits[0]))(together, lines))
+            take = partial(
+                take_samples, limits[0], horizon=self.penalties[group[0]].constraint.horizon
+            )
+            taken.append(jax.vmap(take)(together, lines))
         return taken
 
     def apply(self, method: Callable[..., Any], *trees: Sequence[Any], **shared: Any) -> list[Any]:

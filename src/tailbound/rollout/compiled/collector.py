@@ -18,7 +18,7 @@ from tailbound.core.signals import SignalInfo
 from tailbound.envs.base import Environment, Rule
 from tailbound.envs.python.signals import Seen, Tally
 from tailbound.envs.spec import EnvSpec
-from tailbound.rollout.actors import Actor, RandomActor
+from tailbound.rollout.actors import Actor, PolicyActor, RandomActor
 from tailbound.rollout.collector import (
     Description,
     Episodes,
@@ -53,15 +53,13 @@ class JaxCollector(TraceableCollector):
     programs: dict[Any, Callable[[], Any]] = field(default_factory=dict, init=False)
 
     def _rollout(
-        self, actor: Actor, key: Array, first: Array | int, size: int, perturbations: Any = None
+        self, actor: Actor, key: Array, first: Array | int, size: int, **how: Any
     ) -> Trajectories:
         """This device's share of `size` episodes."""
         share = size // jax.lax.axis_size(AXIS)
         numbers = first + share * jax.lax.axis_index(AXIS) + jnp.arange(share)
         with users_code("the simulator"):
-            return rollout(
-                self.env, self.env_spec, self.signals, actor, key, numbers, perturbations
-            )
+            return rollout(self.env, self.env_spec, self.signals, actor, key, numbers, **how)
 
     def sample(
         self, actor: Actor, seed: Array, batch: Array, size: int, horizon: int, with_gradient: bool
@@ -72,7 +70,7 @@ class JaxCollector(TraceableCollector):
             return padded._rollout(actor, key, 0, size), None
 
         def results(perturbations: list[Array]) -> tuple[Any, Trajectories]:
-            played = padded._rollout(actor, key, 0, size, perturbations)
+            played = padded._rollout(actor, key, 0, size, perturbations=perturbations)
             signals = {name: own.values for name, own in played.outcomes.signals.items()}
             return (played.outcomes.rewards, signals), played
 
@@ -116,25 +114,34 @@ class JaxCollector(TraceableCollector):
         player = self._on_host(actor, self._chunk(episodes.size), lambda played: played)
         return list(player(actor, episodes))
 
+    def recorder(self, like: PolicyActor) -> Any:
+        """A player of single episodes, with their decisions and all signals."""
+        signals = {**self.env_spec.signals, **self.signals}
+        alone = replace(self, signals=signals, devices=self.devices[:1])
+        return partial(alone._play, alone._trace(1, like, lambda played: played, whole=True)(), 1)
+
     def _trace(
         self,
         chunk: int,
         like: Any,
         keep: Callable[[Trajectories], Any],
         host: HostActor | None = None,
+        whole: bool = False,
     ) -> Callable[[], Any]:
         def play(actor: Actor, counters: Array) -> tuple[Any, Faults]:
             key = stream_key(counters[0], counters[1])
-            played = self._rollout(host or actor, key, counters[2], chunk)
+            played = self._rollout(host or actor, key, counters[2], chunk, replayable=True)
             return keep(played), pmin(find_faults(played, self.signals))
 
-        out_specs = PartitionSpec() if host else (PartitionSpec(None, None, AXIS), PartitionSpec())
+        out_specs = (
+            PartitionSpec() if host or whole else (PartitionSpec(None, None, AXIS), PartitionSpec())
+        )
         return compile_on(self.devices, play, out_specs, like, np.zeros(3, np.uint32))
 
     def _play(self, program: Any, chunk: int, actor: Any, which: Episodes) -> Iterator[Outcomes]:
         actor = jax.device_put(actor, replicated(self.devices))
         for start in range(0, which.size, chunk):
-            counters = np.array([which.seed, which.stream, start], np.uint32)
+            counters = np.array([which.seed, which.stream, which.first + start], np.uint32)
             outcomes, faults = jax.device_get(program(actor, counters))
             raise_faults(faults, self.env_spec.agents, self.signals, which.during)
             yield jax.tree.map(lambda array, keep=which.size - start: array[..., :keep], outcomes)

@@ -29,8 +29,11 @@ def rollout(
     key: Array,
     numbers: Int[Array, " episode"],
     perturbations: Sequence[Array] | None = None,
+    replayable: bool = False,
 ) -> Trajectories:
-    """The key and an episode's number decide it. XLA drops whatever a caller leaves unused.
+    """XLA drops whatever a caller leaves unused.
+
+    If an episode is `replayable`, the key and its number decide it, whichever others are played.
 
     `perturbations` are added to the raw actions, so that a gradient can be taken in them.
     """
@@ -38,7 +41,9 @@ def rollout(
     batched = partial(jax.vmap, in_axes=-1, out_axes=-1, axis_size=episodes)
     keys = episode_keys(key, numbers)
     noise = [
-        _noise(team, jax.random.fold_in(keys[0, 2], index), env_spec.horizon, episodes)
+        jax.vmap(partial(_noise, team, index, env_spec.horizon, ()), out_axes=-1)(keys[:, 2])
+        if replayable
+        else _noise(team, index, env_spec.horizon, (episodes,), keys[0, 2])
         for index, team in enumerate(teams)
     ]
 
@@ -83,11 +88,13 @@ def episode_keys(key: Array, numbers: Array) -> Any:
     return jax.vmap(lambda number: jax.random.split(jax.random.fold_in(key, number), 3))(numbers)
 
 
-def _noise(team: TeamSpec, key: Array, horizon: int, episodes: int) -> Array:
+def _noise(
+    team: TeamSpec, index: int, horizon: int, episodes: tuple[int, ...], key: Array
+) -> Array:
     """One wide draw before the scan costs far less than a small one at each step."""
     draw = jax.random.uniform if team.actions.noise == "uniform" else jax.random.normal
-    shape = (horizon, len(team.agents), team.actions.draws, episodes)
-    return draw(key, (math.prod(shape),), jnp.float32).reshape(shape)
+    shape = (horizon, len(team.agents), team.actions.draws, *episodes)
+    return draw(jax.random.fold_in(key, index), (math.prod(shape),), jnp.float32).reshape(shape)
 
 
 def _input(

@@ -27,8 +27,15 @@ from tailbound.rollout.faults import find_faults, raise_faults
 from tailbound.rollout.history import History
 from tailbound.rollout.processes.env_pool import EnvPool, WorkerGroup
 from tailbound.rollout.processes.lanes import Job, play_segments
-from tailbound.rollout.processes.playing import play, play_at_random, scenario_keys
+from tailbound.rollout.processes.playing import (
+    film,
+    play,
+    play_at_random,
+    scenario_keys,
+    scenario_name,
+)
 from tailbound.rollout.processes.recording import Played
+from tailbound.rollout.profiling.profile import optional
 from tailbound.rollout.scenarios.detection import KEYS
 from tailbound.rollout.scenarios.sampling import SEEDS, Sampling
 from tailbound.rollout.trajectories import Outcomes, Segmenting, Segments, Trajectories
@@ -102,6 +109,23 @@ class ProcessCollector(HostCollector):
         job = executor.submit(scenario_keys, config, sampling, range(_GLIMPSED_SCENARIOS))
         return [key for key in result_of(job) if key is not None]
 
+    def scenario_name(self, sampling: Sampling, seed: int) -> str | None:
+        executor, _, config, _ = self.pool.judging
+        named = self.pool.config.scenario and not sampling.at_once
+        return optional(executor.submit(scenario_name, config, sampling, seed)) if named else None
+
+    def record(self, sampling: Sampling, actor: Actor, seed: int) -> tuple[Trajectories, list[Any]]:
+        """One episode with its decisions and every regular signal, and its frames if it renders."""
+        executor, _, config, _ = self.pool.judging
+        given = sampling, actor, [seed], True
+        played = optional(executor.submit(play, self.pool.with_all_signals(), *given))
+        played = played or result_of(executor.submit(play, config, *given))
+        if self.pool.survey.batch_size:
+            return played.trajectories, []
+        return played.trajectories, optional(
+            executor.submit(film, config, sampling, actor, seed)
+        ) or []
+
     def player(self, like: Actor, episodes: int) -> Player:
         return self._play
 
@@ -154,7 +178,7 @@ class ProcessCollector(HostCollector):
         return list(map(self._remembered, parts))
 
     def demonstrate(self, actor: Actor, episodes: Episodes) -> Sequence[Trajectories]:
-        group, (seed, stream, size, during) = self.pool.judging, episodes
+        group, (seed, stream, size, during, _) = self.pool.judging, episodes
         seeds, each = self._sampling.seeds(size, seed, stream), math.ceil(size / group.workers / 4)
         parts = self._jobs(group, self._sampling, actor, seeds, each, during, decisions=True)
         return list(map(self._remembered, parts))

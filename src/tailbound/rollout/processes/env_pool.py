@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from tailbound.core.signals import SignalInfo
 from tailbound.envs.python.factory import EnvConfig
+from tailbound.envs.python.signals import Source
 from tailbound.envs.spec import ONE_SCENARIO, EnvSpec, signal_range
 from tailbound.rollout.actors import Actor, RandomActor
 from tailbound.rollout.processes.playing import ends_later, warm_up
@@ -48,9 +49,15 @@ class EnvPool:
         self.env_spec, sources = _env_spec(config, profile), self.survey.sources
         self.sources = tuple(sources[name] for name in watched if name in sources)
 
-    def _packed(self, copies: int) -> bytes:
-        config = WorkerConfig(self.config, self.survey.roster, self.sources, copies)
+    def _packed(self, copies: int, sources: tuple[Source, ...] = ()) -> bytes:
+        config = WorkerConfig(self.config, self.survey.roster, sources or self.sources, copies)
         return wire(bool(self.config.python)).dumps(config)
+
+    def with_all_signals(self) -> bytes:
+        """A check's config, with each other signal that came at every step of the survey."""
+        regular = (own for name, own in self.survey.sources.items() if name not in self.survey.gaps)
+        sources = {source.name: source for source in (*self.sources, *regular)}
+        return self._packed(1, tuple(sources.values()))
 
     def _group(self, workers: int | None, copies: int) -> WorkerGroup:
         (executor, count), config = self._start_workers(workers), self._packed(copies)

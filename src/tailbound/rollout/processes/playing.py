@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tailbound.core.arrays import Array, NDArray, tree_map
+from tailbound.envs.adapters.base import layers
 from tailbound.envs.foreign import numbers
 from tailbound.envs.python.episode import LONGEST_UNSTATED, Episode
 from tailbound.envs.python.factory import EnvFactory
@@ -36,6 +37,7 @@ from tailbound.rollout.trajectories import (
 )
 from tailbound.workers import worker
 
+_MOST_FRAMES = 200  # of a longer episode, fewer steps are filmed
 _NOISE_STEPS = 32  # drawn at a time
 
 
@@ -88,6 +90,32 @@ def play_at_random(
 def scenario_keys(config: bytes, sampling: Sampling, seeds: Sequence[int]) -> list[int | None]:
     worker.pulse.beat("while its scenarios were counted")
     return [set_up(config)[1][0].start(sampling, seed).scenario for seed in seeds]
+
+
+def scenario_name(packed: bytes, sampling: Sampling, seed: int) -> str:
+    config, (sampler, *_) = set_up(packed)
+    assert config.env.scenario is not None
+    return sampler.name(config.env.scenario, sampler.start(sampling, seed))
+
+
+def film(packed: bytes, sampling: Sampling, actor: Actor, seed: int) -> list[Any]:
+    """An episode's frames, if the simulator can give them as arrays."""
+    config, samplers = set_up(packed)
+    group, frames = Lockstep.start(config, samplers, sampling, [seed]), list[Any]()
+    adapter, every = group.episodes[0].simulator.adapter, 1
+    if "rgb_array" not in (adapter.declared("metadata") or {}).get("render_modes", ()):
+        return []
+    innermost = list(layers(adapter.given))[-1]
+    mode, innermost.render_mode = getattr(innermost, "render_mode", None), "rgb_array"
+    try:
+        for step, _ in enumerate(group.steps(actor, None, decisions=False)):
+            if step % every == 0:
+                frames.append(np.array(adapter.given.render(), np.uint8))
+            if len(frames) > _MOST_FRAMES:
+                frames, every = frames[::2], 2 * every
+    finally:
+        innermost.render_mode = mode
+    return frames
 
 
 def ends_later(

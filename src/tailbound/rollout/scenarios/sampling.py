@@ -121,11 +121,15 @@ class EpisodeSampler:
         """This may take steps."""
         if key.name is None:
             return key.of(self.prober(key.signals).trace(episode, steps=key.steps))
+        return short_digest(self.name(key.name, episode).encode())
+
+    def name(self, key: str, episode: Episode) -> str:
+        """Of its scenario, from the info. This may take a step."""
         for _, _ in zip(range(2), self.prober().rows(episode), strict=False):
-            if names := episode.reports(key.name):
-                return short_digest(str(next(iter(names.values()))).encode())
+            if names := episode.reports(key):
+                return str(next(iter(names.values())))
         raise InputError(
-            f"env.scenario: the info has no '{key.name}' at the reset or on the first step."
+            f"env.scenario: the info has no '{key}' at the reset or on the first step."
         )
 
     def _skip_to(self, cycle: Cycle, place: int) -> None:

@@ -1,6 +1,8 @@
 """The pictures of a run's report."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,9 @@ from tailbound.core.arrays import ratio
 from tailbound.core.pictures import PALETTE
 from tailbound.core.signals import Signal
 from tailbound.risk.constraints import Constraint
-from tailbound.risk.samples import Samples, sample_weights
+from tailbound.risk.limits import Limit
+from tailbound.risk.samples import Samples, component, sample_weights, take_samples
+from tailbound.rollout.trajectories import Outcomes
 
 BLUE, ORANGE, RED = PALETTE[0], PALETTE[4], "#c0392b"
 _BINS = 60
@@ -20,7 +24,7 @@ _BINS = 60
 
 def axes(xlabel: str, ylabel: str, percent: bool = False) -> Any:
     """Margins are fixed, since working them out takes longer than the drawing."""
-    plot = Figure((4.4, 2.8)).add_axes((0.2, 0.17, 0.77, 0.73))
+    plot = Figure((4.4, 2.8)).add_axes((0.2, 0.17, 0.77, 0.68))
     plot.set_xlabel(xlabel, parse_math=False)
     plot.set_ylabel(ylabel, parse_math=False)
     plot.spines[["top", "right"]].set_visible(False)
@@ -32,13 +36,20 @@ def axes(xlabel: str, ylabel: str, percent: bool = False) -> Any:
 
 
 def legend(plot: Any) -> Figure:
-    plot.legend(loc="lower right", bbox_to_anchor=(1, 0.97), ncols=3, frameon=False, fontsize=9)
+    plot.legend(
+        loc="lower right",
+        bbox_to_anchor=(1, 0.97),
+        ncols=3,
+        frameon=False,
+        fontsize=8,
+        columnspacing=1,
+    )
     return plot.figure
 
 
 def distribution(constraint: Constraint, samples: Samples, side: int) -> Figure:
     """On a logarithmic scale, where the tail can be seen."""
-    _, sign, line = constraint.limit.sides[side]
+    _, sign, line, _ = constraint.limit.sides[side]
     own = Samples(*(part[side : side + 1] for part in samples))
     known = own.known[0]
     values, weights = (
@@ -70,6 +81,40 @@ def violations(constraint: Constraint, samples: Samples, clock: tuple[str, float
     plot.stairs(shares, clock[1] * np.arange(len(shares) + 1), fill=True, color=BLUE)
     plot.set_ylim(0, None if shares.any() else 0.01)
     return plot.figure
+
+
+def episode(
+    limit: Limit, row: int, played: Mapping[str, Outcomes], clock: tuple[str, float]
+) -> Figure:
+    """The limit's value at each step under each controller, or for a total its sum so far."""
+    per = "episode_sum" if limit.per == "episode_sum" else "step"
+    stepwise = limit.model_copy(update={"per": per, "tolerate": None})
+    name = "value" if limit.any_of else stepwise.quantity(stepwise.sides[0])
+    plot = axes(clock[0], textwrap.fill(name + " so far" * (per != "step"), 30, max_lines=2))
+    colours = cycle(colour for colour in PALETTE if colour != PALETTE[1])  # too like the limit's
+    for place, (controller, outcomes) in enumerate(played.items()):
+        samples, colour = component(take_samples(stepwise, outcomes.signals), row), next(colours)
+        for index, (side, values, known) in enumerate(zip(stepwise.sides, *samples, strict=True)):
+            steps = np.flatnonzero(known)
+            shown = side.sign * np.ravel(values)[steps]
+            # A pause, as while `when` is false, breaks the curve.
+            pauses = np.flatnonzero(np.diff(steps) > (limit.window or 1)) + 1
+            times, shown = (np.insert(1.0 * own, pauses, np.nan) for own in (steps, shown))
+            # A zero-width space keeps Matplotlib from hiding a name that begins with "_".
+            label = (
+                f"\u200b{controller}".replace("$", r"\$") if len(played) > 1 and not index else None
+            )
+            style = {
+                "lw": 1 if place else 2,
+                "zorder": 2 if place else 3,
+                "marker": "." * (len(steps) < 30),
+            }
+            plot.plot(clock[1] * times, shown, color=colour, label=label, **style)
+    for index, side in enumerate(stepwise.sides):
+        plot.axhline(
+            side.sign * side.line, color=RED, lw=1, ls="--", label=None if index else "limit"
+        )
+    return legend(plot)
 
 
 def curve(

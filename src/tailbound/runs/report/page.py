@@ -2,34 +2,35 @@
 
 import base64
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from functools import cache
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import jinja2
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
+from tailbound.core.arrays import tree_map
 from tailbound.core.files import write
 from tailbound.core.pictures import picture
-from tailbound.envs.python.factory import FunctionRef
-from tailbound.evaluate.evaluator import Evaluation
+from tailbound.evaluate.judging import Evaluation
 from tailbound.evaluate.measurement import Measurement
-from tailbound.learn.loop import Window
 from tailbound.risk.constraints import Constraint
-from tailbound.risk.samples import take_samples
-from tailbound.risk.verdicts import LimitResult, component
-from tailbound.rollout.actors import ControllerActor
-from tailbound.rollout.collector import Episodes, Stream
+from tailbound.risk.samples import Samples, component, take_samples
+from tailbound.risk.verdicts import LimitResult
+from tailbound.rollout.trajectories import Outcomes
 from tailbound.runs import folder as run_folder
-from tailbound.runs.checking import Checked
+from tailbound.runs.comparing import LEARNED
+from tailbound.runs.prepared import Checked
 from tailbound.runs.report import charts, summary
+from tailbound.runs.report.later import list_later_checks
 from tailbound.runs.report.record import Report
+from tailbound.runs.report.templates import template
 from tailbound.runs.spec import Spec
-from tailbound.runs.task import Task
+
+if TYPE_CHECKING:
+    from tailbound.learn.loop import Window
 
 _MOST_PICTURED = 6  # limits, the worst first
-_BASELINE_EPISODES = 500
-_LEARNED = "learned"
 _PICTURES = "<!-- pictures -->"  # on both sides of the part that needs the check's episodes
 
 
@@ -46,46 +47,44 @@ def write_verdicts(spec: Spec, report: Report) -> None:
 
 
 def _write(spec: Spec, report: Report, pictures: str) -> None:
-    page = _template("page.html").render(
+    page = template("page.html").render(
         report=report,
         words=summary,
         pictures=_PICTURES + pictures + _PICTURES,
         spec=spec.to_toml(report.folder),
     )
     write(report.folder / run_folder.PAGE, page.encode())
-
-
-def _template(name: str) -> jinja2.Template:
-    loader = jinja2.PackageLoader("tailbound.runs.report", "")
-    return jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True).get_template(name)
+    if (report.folder / run_folder.CHECKS).is_dir():
+        list_later_checks(report.folder)
 
 
 def write_page(
     checked: Checked,
-    windows: Sequence[Window],
-    trained: Sequence[str],
-    table: Sequence[Mapping[str, float]],
+    windows: Sequence[Window] = (),
+    trained: Sequence[str] = (),
+    table: Sequence[Mapping[str, float]] = (),
 ) -> None:
     """`trained` names the windows' rows. Under `check.options` the report may have others."""
-    spec, task, report, evaluation = checked
-    judged = {_LEARNED: evaluation} | _baselines(spec, task, report)
-    measured, everyone = evaluation.measured, {name: own.measured for name, own in judged.items()}
+    spec, report, evaluation, totals, rivals = checked
+    subject = report.comparisons[0].name if report.comparisons else LEARNED
+    judged = {subject: evaluation, **rivals}
+    everyone = {name: own.measured for name, own in judged.items()}
     common = min(own.glimpse.rewards.shape[-1] for own in everyone.values())
-    steps = [window.steps for window in windows]
-    total = charts.curve(steps, "total return", [window.returns.sum() for window in windows])
     with matplotlib.rc_context({"svg.fonttype": "none", "axes.formatter.useoffset": False}):
-        sections = [
-            *_envelopes(task, everyone),
-            *_limits(task, report.limits, measured, windows, trained),
-            Section("Training", [("The return of all agents together", total), *_progress(table)]),
-        ]
-        pictures = _template("pictures.html").render(
+        sections = [*_limits(judged, common, windows, trained), *_envelopes(evaluation, everyone)]
+        if windows:
+            steps, returns = zip(*((own.steps, own.returns.sum()) for own in windows), strict=True)
+            total = (
+                "The return of all agents together",
+                charts.curve(steps, "total return", returns),
+            )
+            sections.append(Section("Training", [total, *_progress(table)]))
+        pictures = template("pictures.html").render(
             report=report,
             words=summary,
-            judged=judged,
             sections=sections,
-            columns=_agent_columns(task, report, everyone, common),
-            totalled=common if task.env_spec.totals else 0,
+            columns=_agent_columns(totals, report, everyone, common),
+            totalled=common if totals else 0,
             unpictured=max(len(report.limits) - _MOST_PICTURED, 0),
             image=_image,
         )
@@ -108,29 +107,18 @@ def _progress(table: Sequence[Mapping[str, float]]) -> Iterator[tuple[str, Figur
         yield name[0].upper() + name[1:], charts.curve(steps, name, values)
 
 
-def _baselines(spec: Spec, task: Task, report: Report) -> dict[str, Evaluation]:
-    """The simulator's own rules, on the first episodes of the check."""
-    episodes, found = min(report.check.episodes, _BASELINE_EPISODES), {}
-    for name, rule in (task.env_spec.baselines if task.constraints else {}).items():
-        actor = ControllerActor(FunctionRef(None, given=rule))
-        which = Episodes(
-            spec.train.seed, Stream.CHECK + report.check.number, episodes, f"under {name}"
-        )
-        chunks = task.collector.player(actor, episodes)(actor, which)
-        found[name] = task.evaluator.study(chunks, report.check.error_for_each_bound)
-    return found
-
-
-def _envelopes(task: Task, measured: Mapping[str, Measurement]) -> Iterator[Section]:
+def _envelopes(evaluation: Evaluation, measured: Mapping[str, Measurement]) -> Iterator[Section]:
     if len(measured) == 1:
         return
-    (unit, step), signals = task.env_spec.clock, dict[str, set[float]]()
-    for constraint in task.constraints:
+    (unit, step), signals = evaluation.found.names.clock, dict[str, set[float]]()
+    for constraint in evaluation.constraints:
         limit = constraint.limit
-        for event, sign, line in limit.sides:
-            centre, drawn = event.deviation_from, limit.per_step and limit.over != "sum"
-            lines = {sign * line} if centre is None else {centre - line, centre + line}
-            signals.setdefault(event.signal, set()).update(lines if drawn else ())
+        for event, sign, line, _ in limit.thresholds:
+            centre: Any = event.deviation_from
+            as_it_is = not (limit.over == "sum" or limit.window or limit.change or event.listed)
+            lines = signals.setdefault(event.signal, set())
+            if limit.per_step and as_it_is:
+                lines |= {sign * line} if centre is None else {centre - line, centre + line}
     for signal, lines in list(signals.items())[:_MOST_PICTURED]:
         extents = {name: charts.extent(m.glimpse.signals[signal]) for name, m in measured.items()}
         span = [*lines, *(end(e) for e in extents.values() for end in (np.nanmin, np.nanmax))]
@@ -142,35 +130,68 @@ def _envelopes(task: Task, measured: Mapping[str, Measurement]) -> Iterator[Sect
 
 
 def _limits(
-    task: Task,
-    results: Sequence[LimitResult],
-    measured: Measurement,
-    windows: Sequence[Window],
-    trained: Sequence[str],
+    judged: Mapping[str, Evaluation], common: int, windows: Sequence[Window], trained: Sequence[str]
 ) -> Iterator[Section]:
-    rows = [(n, i) for n, c in enumerate(task.constraints) for i in range(len(c.components))]
-    order = sorted(
-        range(len(rows)), key=lambda r: (results[r].verdict == "met", -(results[r].multiplier or 0))
-    )
+    results, measured, found, constraints, *_ = next(iter(judged.values()))
+    rows = [(n, i) for n, c in enumerate(constraints) for i in range(len(c.components))]
+    order = sorted(range(len(rows)), key=lambda row: _urgency(results[row]))
+
+    @cache
+    def episode(number: int) -> dict[str, Outcomes]:
+        """As each controller plays it."""
+        return {
+            name: tree_map(lambda array: array[..., number, None], own.measured.glimpse)
+            if number < common
+            else own.episode(number)
+            for name, own in judged.items()
+            if own.episode
+        }
+
     for row in order[:_MOST_PICTURED]:
         (number, index), result = rows[row], results[row]
-        constraint = task.constraints[number]
-        samples = component(measured.samples[number], index)
-        pictures = [
+        constraint, limit, clock = constraints[number], constraints[number].limit, found.names.clock
+        samples, pictures = component(measured.samples[number], index), []
+        if result.why and result.why.worst_episodes:
+            typical = _typical(samples.of(np.s_[:common]))
+            scenario = found.names.scenario(typical)
+            captions = {
+                typical: "A typical episode" + f", in the scenario {scenario}" * bool(scenario),
+                measured.blames[number].worst[index][0].number: "The worst episode is "
+                + summary.episode(result.why.worst_episodes[0]),
+            }
+            for chosen, caption in reversed(captions.items()):
+                pictures.append((caption, charts.episode(limit, index, episode(chosen), clock)))
+        pictures += [
             (
-                f"The distribution of {side.event.quantity()}",
+                f"The distribution of {limit.quantity(side)}",
                 charts.distribution(constraint, samples, n),
             )
-            for n, side in enumerate(constraint.limit.sides[:_MOST_PICTURED])
+            for n, side in enumerate(limit.sides[:_MOST_PICTURED])
             if samples.known[n].any()
         ]
-        if not constraint.limit.per_step:
-            samples = component(take_samples(constraint.limit, measured.glimpse.signals), index)
-        caption = "When it is over the line" + " so far" * (not constraint.limit.per_step)
-        pictures.append((caption, charts.violations(constraint, samples, task.env_spec.clock)))
+        if not limit.per_step:
+            running = take_samples(limit, measured.glimpse.signals, horizon=constraint.horizon)
+            samples = component(running, index)
+        caption = "When it is over the line" + " so far" * (not limit.per_step)
+        pictures.append((caption, charts.violations(constraint, samples, clock)))
         if result.name in trained:
             pictures += _curves(constraint, trained.index(result.name), windows)
         yield Section(result.name, pictures)
+
+
+def _urgency(result: LimitResult) -> tuple[Any, ...]:
+    verdicts = "not met", "undecided", "met"
+    return (
+        verdicts.index(result.verdict),
+        -(result.multiplier or 0),
+        -result.episodes_with_violation,
+    )
+
+
+def _typical(samples: Samples) -> int:
+    """The episode whose worst value is the median."""
+    highest = np.max(samples.values[0], (0, 1), where=samples.known[0], initial=-np.inf)
+    return int(np.argsort(highest)[len(highest) // 2])
 
 
 def _curves(constraint: Constraint, row: int, windows: Sequence[Window]) -> list[Any]:
@@ -191,11 +212,11 @@ def _curves(constraint: Constraint, row: int, windows: Sequence[Window]) -> list
 
 
 def _agent_columns(
-    task: Task, report: Report, measured: Mapping[str, Measurement], episodes: int
+    totals: Sequence[str], report: Report, measured: Mapping[str, Measurement], episodes: int
 ) -> dict[str, list[float]]:
     columns = {"Return": report.returns, "Given up": report.prices, "Weight": report.sharing}
     listed = {name: list(values.values()) for name, values in columns.items() if values}
-    for signal in task.env_spec.totals:
+    for signal in totals:
         for name, own in measured.items():
             values = own.glimpse.signals[signal].values[..., :episodes]
             listed[f"{signal}, {name}"] = values.sum(0).mean(1).tolist()

@@ -31,6 +31,8 @@ class CheckRecord(BaseModel):
     readings: list[str] = []
     simulator: Fingerprint | None = None
     changed: list[str] = []  # in the simulator, since the run's report
+    settings: dict[str, Any] = {}  # keys of the spec that were changed for this check
+    log: str | None = None  # if that is what was judged
 
 
 class Gain(BaseModel):
@@ -44,6 +46,28 @@ class Gain(BaseModel):
     gain_error: float | None  # the half-width of a 95% interval
 
 
+class Estimate(BaseModel):
+    name: str
+    verdict: Verdict
+    estimate: float | None
+    lower: float | None
+    upper: float | None
+
+
+class Comparison(BaseModel):
+    """One controller beside the others. Errors are half-widths of 95% intervals."""
+
+    name: str
+    baseline: bool  # whose verdict has no part in the exit status
+    verdict: Verdict
+    limits: list[Estimate]
+    episodes: int  # that all of them played, which the returns come from
+    total: float  # the mean return of all agents together
+    total_error: float | None
+    difference: float  # its total minus that of the first, episode by episode
+    difference_error: float | None
+
+
 class Report(BaseModel):
     """`docs/results.md` describes each field."""
 
@@ -55,10 +79,17 @@ class Report(BaseModel):
     prices: dict[str, float] | None = None
     sharing: dict[str, float] | None = None
     gain: Gain | None = None
+    comparisons: list[Comparison] = []  # the subject of the report comes first
     probably_within: bool = False  # whether no policy was found that the check could pass
     check: CheckRecord
     seconds: dict[str, float]
     folder: Path = Field(default=Path(), exclude=True)
+
+    @property
+    def all_met(self) -> bool:
+        """Also by each further controller that was judged."""
+        others = (own.verdict for own in self.comparisons[1:] if not own.baseline)
+        return all(verdict == "met" for verdict in (self.verdict, *others))
 
     @classmethod
     def load(cls, run: str | os.PathLike[str]) -> Self:

@@ -9,6 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from tailbound.core.terminal import COLOURS, listed, new_table, plain_table
+from tailbound.risk.blame import Share, WorstEpisode
 from tailbound.risk.limits import percent
 from tailbound.risk.verdicts import LimitResult, NewScenarios, Tail
 from tailbound.runs.report.record import CheckRecord, Gain, Report
@@ -19,8 +20,12 @@ if TYPE_CHECKING:
 
 
 def summary(report: Report) -> Group:
-    parts: list[Table | Text] = [_limits(report.limits)] if report.limits else []
-    parts.append(Text(f"Mean return for each episode: {_by_agent(report.returns)}"))
+    parts: list[Table | Text] = [Text(sentence, "bold") for sentence in better_baselines(report)]
+    parts += [_limits(report.limits)] if report.limits else []
+    if report.returns:
+        parts.append(Text(f"Mean return for each episode: {_by_agent(report.returns)}"))
+    if report.comparisons:
+        parts += [plain_table(comparison_rows(report)), Text(paired(report), "dim")]
     if report.prices:
         parts.append(Text(f"Given up for the limits: {_by_agent(report.prices)}"))
     parts += [Text(gained(report.gain))] if report.gain else []
@@ -32,6 +37,98 @@ def summary(report: Report) -> Group:
         seconds = sum(report.seconds.values())
         parts.append(Text(f"Saved in {report.folder} ({effort}{seconds:.0f} s).", "dim"))
     return Group(*parts)
+
+
+def better_baselines(report: Report) -> list[str]:
+    return [
+        f"The baseline {own.name} meets every limit, and earns "
+        f"{_give_or_take(own.difference, own.difference_error)} more than "
+        f"{'the learned policy' if report.check.policy else report.comparisons[0].name}."
+        for own in report.comparisons
+        if own.baseline and own.verdict == "met" and own.difference > 0
+    ]
+
+
+def comparison_rows(report: Report) -> list[dict[str, str]]:
+    """A limit with a row for each component shows its worst."""
+    rows = []
+    for place, own in enumerate(report.comparisons):
+        difference = _give_or_take(own.difference, own.difference_error, "+") if place else ""
+        row = {"Controller": own.name, "Verdict": own.verdict}
+        row |= {"Total return": _give_or_take(own.total, own.total_error), "Difference": difference}
+        rows.append(row | _estimates(report.limits, [limit.estimate for limit in own.limits]))
+    return rows
+
+
+def _estimates(limits: Sequence[LimitResult], estimates: Sequence[float | None]) -> dict[str, str]:
+    worst: dict[str, tuple[float, str]] = {}
+    for limit, estimate in zip(limits, estimates, strict=True):
+        name = limit.name.rpartition(" [")[0] or limit.name
+        height = (
+            math.inf if estimate is None else estimate * (1 if limit.relation == "at_most" else -1)
+        )
+        worst[name] = max(worst.get(name, (-math.inf, "")), (height, number(limit, estimate)))
+    return {f"{name} ": shown for name, (_, shown) in worst.items()}
+
+
+def paired(report: Report) -> str:
+    first = report.comparisons[0]
+    return (
+        f"Returns are on the same {first.episodes:,} episodes, with 95% intervals. "
+        f"A difference is from {first.name}, episode by episode."
+    )
+
+
+def _give_or_take(value: float, error: float | None, sign: str = "") -> str:
+    return f"{value:{sign}.4g}" + ("" if error is None else f" ± {error:.2g}")
+
+
+def varied_table(reports: Sequence[Report], keys: Sequence[str]) -> Table:
+    rows = [
+        {key: str(report.check.settings[key]) for key in keys}
+        | {"Verdict": report.verdict}
+        | _estimates(report.limits, [limit.estimate for limit in report.limits])
+        | ({"Total return": f"{sum(report.returns.values()):.4g}"} if report.returns else {})
+        | {own.name: own.verdict for own in report.comparisons[1:]}
+        for report in reports
+    ]
+    headings = dict.fromkeys((heading for row in rows for heading in row), "")
+    return plain_table([headings | row for row in rows])
+
+
+def later(report: Report) -> str:
+    """What set a run's later check apart, and what it found."""
+    record = report.check
+    parts = [f"{key} = {value}" for key, value in record.settings.items()]
+    parts += [f"{listed(record.changed)} changed"] * bool(record.changed)
+    failed = [limit for limit in report.limits if limit.verdict != "met"]
+    parts += [f"{own.name} at {number(own, own.estimate)}" for own in failed[:3]]
+    return "; ".join(parts + [f"{len(failed) - 3:,} more"] * (len(failed) > 3))
+
+
+def why(limit: LimitResult) -> str:
+    """Where the violations lie. Nothing if there are none."""
+    found = limit.why
+    if not (found and found.worst_episodes and found.worst_episodes[0].violations):
+        return ""
+
+    def shares(lead: str, parts: Sequence[Share]) -> list[str]:
+        named = ", ".join(f"{part.name} ({percent(part.share, 3)})" for part in parts)
+        return [f"{lead} {named}"] * bool(parts)
+
+    places = shares("at", found.components) + shares("in", found.steps)
+    places += shares("in the scenario", found.scenarios)
+    lying = f"Violations lie most {'; '.join(places)}. " if places else ""
+    return f"{lying}The worst episode is {episode(found.worst_episodes[0])}."
+
+
+def episode(worst: WorstEpisode) -> str:
+    name = worst.seed if isinstance(worst.seed, str) else f"that with seed {worst.seed}"
+    where = [f"in the scenario {worst.scenario}"] * bool(worst.scenario)
+    peak = [f"at {worst.component}"] * bool(worst.component) + [f"in {worst.step}"] * bool(
+        worst.step
+    )
+    return ", ".join([name, *where, " ".join([f"with {worst.value:.5g}", *peak])])
 
 
 def diagnosis(found: Diagnosis) -> Group:
@@ -115,6 +212,8 @@ def _limits(limits: Sequence[LimitResult]) -> Table:
         description = Text.assemble(
             (limit.name, "bold"), "\n", limit.words, "\n", (detail(limit), "dim")
         )
+        if limit.verdict != "met" and (cause := why(limit)):
+            description.append(f"\n{cause}")
         verdict = Text(limit.verdict, COLOURS[limit.verdict])
         table.add_row(description, Text(number(limit, limit.estimate)), Text(bound(limit)), verdict)
     return table
@@ -182,6 +281,8 @@ def _rounded(value: float, gap: float) -> str:
 
 def _episodes(record: CheckRecord) -> str:
     """They are fresh only if they are independent, and replay no record."""
+    if record.log:
+        return f"{record.episodes:,} logged episodes"
     if record.scenarios is None:
         return f"{record.episodes:,} {'fresh ' * record.independent}episodes"
     count, seen = record.scenarios.checked, record.scenarios.seen_in_training
@@ -208,6 +309,12 @@ def conclusion(report: Report) -> tuple[str, str]:
         "not met": "A limit is not met",
         "undecided": "A limit is undecided",
     }[report.verdict]
+    if not report.check.policy and report.comparisons:
+        headline += f" for {report.comparisons[0].name}"
+    failing = [
+        own.name for own in report.comparisons[1:] if not own.baseline and own.verdict != "met"
+    ]
+    scope += f" The limits are not shown to be met for {listed(failing)}." * bool(failing)
     rest = f", at {percent(record.confidence)} confidence, on {_episodes(record)}"
     if record.number > 1 and record.policy:
         rest += f" (check {record.number} of this run)"
