@@ -31,7 +31,8 @@ def main():
                 (env.free - sum(r.returns.values())) / (env.free - env.optimum) for r in reports
             ]
             print(
-                f"| {name} | {met} of {len(reports)} | price {np.median(prices):.2f} | {max(prices):.2f} |",
+                f"| {name} | {met} of {len(reports)} | {np.median(prices):.2f} times the least "
+                f"price | {max(prices):.2f} |",
                 flush=True,
             )
             continue

@@ -101,10 +101,8 @@ def speed(checks):
                     started = time.perf_counter()
                     command = [sys.executable, "-m", "tailbound", "check", spec, "--log", log]
                     subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
-                    print(
-                        f"| {rows:,} | {agents} | {steps} | {name} | {time.perf_counter() - started:.1f} s |",
-                        flush=True,
-                    )
+                    seconds = time.perf_counter() - started
+                    print(f"| {rows:,} | {agents} | {steps} | {name} | {seconds:.1f} s |")
 
 
 if __name__ == "__main__":

@@ -1,12 +1,14 @@
 """Several controllers, baselines, changed specs, why a limit fails, replays, and when to stop."""
 
 import csv
+import re
 
 import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from common import EXAMPLES
 from PIL import Image
 
 import tailbound
@@ -194,3 +196,30 @@ def test_episodes_that_only_add_to_sums_give_nearly_the_bounds_of_kept_ones(keys
         assert getattr(summed, key) == pytest.approx(getattr(whole, key), abs=0.3 * width)
     assert summed.episodes_with_violation == whole.episodes_with_violation
     assert summed.tails[0].worst == whole.tails[0].worst
+
+
+def from_the_manual(folder, word):
+    blocks = re.findall(
+        r"```python\n(.*?)```", (EXAMPLES.parent / "docs/checking.md").read_text(), re.DOTALL
+    )
+    (folder / "peer.py").write_text(next(block for block in blocks if word in block))
+
+
+def test_the_manuals_onnx_controller_plays_as_the_policy_does(example_run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    from_the_manual(tmp_path, "onnxruntime")
+    tailbound.export(example_run.folder, "onnx")
+    report = tailbound.check(example_run.folder, controller="peer:act", episodes=300)
+    assert report.returns == pytest.approx(example_run.returns, rel=0.05)
+
+
+def test_the_manuals_stable_baselines_controller_plays_as_its_model_does(tmp_path, monkeypatch):
+    library = pytest.importorskip("stable_baselines3")
+    evaluation = pytest.importorskip("stable_baselines3.common.evaluation")
+    monkeypatch.chdir(tmp_path)
+    from_the_manual(tmp_path, "stable_baselines3")
+    (model := library.PPO("MlpPolicy", "CartPole-v1", seed=0)).save("model.zip")
+    spec = {"env": {"name": "gymnasium:make", "options": {"id": "CartPole-v1"}}}
+    report = tailbound.check(spec, controller="peer:act", episodes=200)
+    mean, std = evaluation.evaluate_policy(model, model.get_env(), 200)
+    assert report.returns["agent_0"] == pytest.approx(mean, abs=0.4 * std)

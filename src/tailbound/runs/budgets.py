@@ -66,13 +66,18 @@ def episodes_for(spec: Spec, task: Task, actor: Actor) -> int:
 
 def looks_for(spec: Spec, task: Task, usual: int) -> list[Look]:
     """Unless the spec gives its size, a check stops once all is clear, and goes on if close."""
-    if spec.check.episodes or not task.constraints:
+    if (
+        spec.check.episodes
+        or spec.train.prices
+        or spec.train.sharing == "even"
+        or not task.constraints
+    ):
         return [Look(usual)]
     most = usual if spec.train.minutes else MOST_EPISODES
     if speeds := task.collector.speeds:
         most = min(most, int(_LONGEST_SECONDS * speeds.checking / task.env_spec.full_length))
     # A comparison of returns needs its episodes, however clear the limits are.
-    compares = spec.check.baselines or spec.train.prices or spec.train.start_from
+    compares = spec.check.baselines or spec.train.start_from
     return ladder(usual, most, early=not compares)
 
 

@@ -93,6 +93,8 @@ def _without_limits(run: Run) -> Report:
         update={"prices": False, "sharing": None, "start_from": None}
     )
     spec = run.spec.model_copy(update={"limits": (), "train": settings})
+    if not run.judged.collector.speeds:  # A price compares the two on the same episodes.
+        spec = load_spec(spec, {"check.episodes": run.trainer.loop.learner.check_episodes})
     folder, history = run.folder / run_folder.WITHOUT_LIMITS, run.history.model_copy(deep=True)
     return train_in(run.factory, spec, folder, True, history)
 

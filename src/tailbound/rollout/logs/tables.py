@@ -115,7 +115,7 @@ def _from_csv(path: Path, signals: Sequence[str]) -> LogTable:
                 skip_rows=above, column_names=names, use_threads=False, block_size=2**23
             ),
             reader.ParseOptions(
-                separator,
+                delimiter=separator,
                 ignore_empty_lines=False,
                 newlines_in_values=True,
                 invalid_row_handler=on_ragged,
