@@ -37,7 +37,6 @@ class Busy(gymnasium.Env):
 def collectors(factory, env, signal, cores):
     """Functions that play so many episodes, as training does and as a check does."""
     import tailbound
-    from tailbound.learn.state import TrainingState
     from tailbound.rollout.actors import PolicyActor
     from tailbound.rollout.collector import Episodes, Stream
     from tailbound.runs.planning import plan_run
@@ -45,7 +44,7 @@ def collectors(factory, env, signal, cores):
     limit = {"signal": signal, "kind": "chance", "above": 0, "per": "step", "at_most": 0.5}
     spec = tailbound.load_spec({"env": env, "limits": [limit], "train": {"cores": cores}})
     task = factory.task(spec)
-    params = TrainingState.init(plan_run(spec, task, task)[1]).learner.params
+    params = plan_run(spec, task, task)[1].init().params
     actor, collector = PolicyActor(params), task.collector
 
     def training(episodes):

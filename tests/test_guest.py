@@ -12,6 +12,9 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import tailbound
+import tailbound.cli
+from tailbound.rollout.profiling.profile import Seeding
+from tailbound.runs.task import TaskFactory
 from tailbound.workers import portable
 
 SIMULATOR = """
@@ -29,6 +32,7 @@ class Heater(gym.Env):
 
     def __init__(self, fault=None, steps=8):
         self.fault, self.steps, self.wear = fault, steps, 0
+        self.size = np.random.random() if fault == "drawn" else 1
         self.scale = float(open("scale.txt").read())
 
     def reset(self, seed=None, options=None):
@@ -50,7 +54,7 @@ class Heater(gym.Env):
         if self.fault == "hang":
             time.sleep(60)
         self.time, earned = self.time + 1, self.scale * self.price * action["on"]
-        kw = float(action["on"]) / (1 + self.wear)
+        kw = self.size * float(action["on"]) / (1 + self.wear)
         return self.see(), earned, self.time == self.steps, False, {"kw": kw}
 
 
@@ -137,6 +141,17 @@ def test_a_controller_that_imports_tailbound_runs_here_with_its_randomness_seede
     )
     with pytest.raises(tailbound.RunError, match=r"^the controller raised InputError at step 0"):
         tailbound.check(project / "spec.toml", controller="coin:fail", episodes=200)
+
+
+@pytest.mark.parametrize(
+    ("fault", "seeding"), [(None, Seeding.SEEDED), ("drawn", Seeding.DRAWN_AT_BUILD)]
+)
+def test_the_trials_find_there_what_they_would_here(project, fault, seeding):
+    """A trial that failed there would pass for a simulator that cannot be built twice."""
+    with TaskFactory.opened(False) as factory:
+        profile = factory.task(changed(project, options={"fault": fault})).collector.pool.profile
+    assert (profile.seeding, profile.copies) == (seeding, not fault)
+    assert profile.build_seconds < 1
 
 
 def test_state_that_outlasts_a_reset_is_found_there(project):

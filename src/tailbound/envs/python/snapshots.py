@@ -58,7 +58,8 @@ def _may_lose_something(member: Member) -> bool:
         return is_users(file)
     if member.in_code or is_display(value) or is_a(value, "ArrayImpl"):
         return False
-    plain = all(getattr(kind, n) is getattr(object, n) for n in ("__getstate__", "__reduce__"))
+    hooks = "__getstate__", "__reduce__"  # `object` has the first only from Python 3.11.
+    plain = all(getattr(kind, name, None) is getattr(object, name, None) for name in hooks)
     return plain or hasattr(kind, "step") or is_users(source_of(kind))
 
 
