@@ -43,6 +43,13 @@ def ratio(top: Array | float, bottom: Array) -> Array:
     return top / namespace(bottom).maximum(bottom, TINY)
 
 
+def clipped(values: Array, low: Any, high: Any) -> Array:
+    """NumPy's own `clip` takes several times as long on the small arrays of one step."""
+    if isinstance(values, np.ndarray):
+        return np.minimum(np.maximum(values, low), high)
+    return values.clip(low, high)
+
+
 def lerp(old: Array | float, new: Array | float, rate: Array | float) -> Any:
     """`(1 - rate) * old + rate * new`: one step of a moving average."""
     return old + rate * (new - old)

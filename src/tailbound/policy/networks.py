@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
-from tailbound.core.arrays import Array, Float, Moments, namespace
+from tailbound.core.arrays import Array, Float, Moments, clipped, namespace
 
 if TYPE_CHECKING:
     from typing import Self
@@ -133,4 +133,4 @@ class TeamParams(NamedTuple):
 
 
 def standardise(moments: Moments, inputs: Array) -> Array:
-    return ((inputs - moments.mean) * (1 / moments.std)).clip(-_FURTHEST_INPUT, _FURTHEST_INPUT)
+    return clipped((inputs - moments.mean) * (1 / moments.std), -_FURTHEST_INPUT, _FURTHEST_INPUT)

@@ -16,7 +16,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tailbound.core.arrays import TINY, Array, namespace
+from tailbound.core.arrays import TINY, Array, clipped, namespace
 from tailbound.core.errors import InputError
 
 _FORBIDDEN = -1e30
@@ -197,7 +197,7 @@ class Box:
     def actions(self, raw_actions: Array) -> Array:
         low, high = self.low[..., None], self.high[..., None]
         unit = raw_actions.reshape(len(raw_actions), *self.shape, -1)
-        return (low + (unit + 1) * ((high - low) / 2)).clip(low, high)
+        return clipped(low + (unit + 1) * ((high - low) / 2), low, high)
 
     def raw_actions(self, actions: Array) -> Array:
         low, width = self.low[..., None], np.maximum(self.high - self.low, TINY)[..., None]

@@ -177,7 +177,9 @@ class _Job(NamedTuple):
         episodes = episodes if self.sized else task.collector.affordable(actor, episodes)
         number = record.number if record else 1
         # Each controller is one more chance of a wrong `met`.
-        error = error_for_each(spec.check.confidence, number, task.constraints) / len(named)
+        error = error_for_each(spec.check.confidence, number, task.constraints)
+        # Where the run's check stopped depended on these very episodes.
+        error = min(error, record.error_for_each_bound if record else 1) / len(named)
         player, history = task.collector.player(actor, episodes), load_history(run) if run else None
         prepared = PreparedCheck(
             spec, task, actor, player, episodes, history, bool(record or others), error

@@ -250,7 +250,10 @@ class Lockstep(Recorder):
 
     def _by_agent(self, by_team: Sequence[Any]) -> list[dict[Any, Any]]:
         # A copy, since a simulator may change its actions in place.
-        chosen, places = [np.moveaxis(own, -1, 0).copy() for own in by_team], self.places
+        chosen, places = (
+            [own.transpose(-1, *range(own.ndim - 1)).copy() for own in by_team],
+            self.places,
+        )
         return [
             {agent: chosen[places[agent][0]][lane, places[agent][1]] for agent in e.now.moving}
             for lane, e in enumerate(self.episodes)
