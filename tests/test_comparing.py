@@ -13,7 +13,7 @@ from PIL import Image
 
 import tailbound
 from tailbound.core.signals import Signal, SignalInfo
-from tailbound.envs import Discrete, Environment, Step, Team
+from tailbound.envs import Discrete, Environment, Rule, Step, Team
 from tailbound.evaluate.judging import judge_all
 from tailbound.evaluate.measurement import Meter
 from tailbound.evaluate.premises import Findings
@@ -152,12 +152,24 @@ def test_a_python_simulators_replay_has_its_steps_and_a_film(tmp_path, monkeypat
     assert Image.open(film).size == (600, 400)
 
 
-def test_a_clear_check_stops_within_a_tenth_and_a_close_one_goes_on(run_copy, example_run):
-    estimate = example_run.limits[0].estimate
-    clear = tailbound.check(run_copy, overrides={"limits[0].at_most": 2 * estimate})
-    assert (clear.verdict, clear.check.episodes <= 10_000) == ("met", True)
-    close = tailbound.check(run_copy, overrides={"limits[0].at_most": estimate + 0.0015})
-    assert (close.verdict, close.check.episodes > 100_000) == ("met", True)
+class Coins(Lines):
+    """A line trips in one episode of ten."""
+
+    scenarios, scenario_names, horizon = None, (), 1
+
+    def step(self, state, actions, key):
+        return Step(state, 1.0 * actions[0], {"trip": jnp.repeat(jax.random.uniform(key) < 0.1, 3)})
+
+
+@pytest.mark.parametrize(
+    ("bound", "verdict", "sizes"),
+    [(0.2, "met", [6_250]), (0.05, "not met", [6_250]), (0.1018, "met", [200_000, 400_000])],
+)
+def test_a_clear_check_stops_early_and_a_close_one_goes_on(bound, verdict, sizes):
+    spec = {"limits": [TRIP | {"at_most": bound}]}
+    report = tailbound.check(spec, controller=Rule(lambda env: env), env=Coins)
+    assert (report.verdict, report.check.episodes in sizes) == (verdict, True)
+    assert report.limits[0].estimate == pytest.approx(0.1, rel=0.1)
 
 
 @pytest.mark.parametrize(("usual", "most"), [(50, 50), (1000, 2500), (10**5, 10**7)])
@@ -192,8 +204,12 @@ def test_episodes_that_only_add_to_sums_give_nearly_the_bounds_of_kept_ones(keys
 
     whole, summed = result(40_000), result(4_000)
     width = whole.upper - whole.lower
-    for key in ("estimate", "lower", "upper"):
-        assert getattr(summed, key) == pytest.approx(getattr(whole, key), abs=0.3 * width)
+    assert (summed.estimate, summed.upper) == pytest.approx(
+        (whole.estimate, whole.upper), abs=0.3 * width
+    )
+    # A CVaR's lower bound rests on quantiles of the first tenth of the kept episodes.
+    slack = 0.02 if limit.kind == "cvar" else 0.3 * width
+    assert whole.lower - slack < summed.lower < whole.lower + 0.3 * width
     assert summed.episodes_with_violation == whole.episodes_with_violation
     assert summed.tails[0].worst == whole.tails[0].worst
 
@@ -209,7 +225,7 @@ def test_the_manuals_onnx_controller_plays_as_the_policy_does(example_run, tmp_p
     monkeypatch.chdir(tmp_path)
     from_the_manual(tmp_path, "onnxruntime")
     tailbound.export(example_run.folder, "onnx")
-    report = tailbound.check(example_run.folder, controller="peer:act", episodes=300)
+    report = tailbound.check(example_run.folder, controller="peer:act", episodes=2000)
     assert report.returns == pytest.approx(example_run.returns, rel=0.05)
 
 

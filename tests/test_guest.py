@@ -22,7 +22,7 @@ import os, sys, time
 import numpy as np
 import gymnasium as gym
 
-assert sys.version_info[:2] == (3, 10) and np.__version__.startswith("1.23")
+assert sys.version_info < (3, 12) and np.__version__.startswith("1.23")
 
 
 class Heater(gym.Env):
@@ -78,19 +78,14 @@ def project(tmp_path_factory):
     folder = tmp_path_factory.mktemp("project")
     variables = os.environ | {"PYENV_VERSION": "3.10"}  # in case pyenv holds it
 
-    def run(*arguments):
-        subprocess.run([uv.find_uv_bin(), "-q", *arguments], check=True, cwd=folder, env=variables)
+    def run(*arguments, check=True):
+        command = [uv.find_uv_bin(), "-q", *arguments]
+        return subprocess.run(command, check=check, cwd=folder, env=variables).returncode
 
-    run("venv", "--python", "3.10", "old")
-    run(
-        "pip",
-        "install",
-        "--python",
-        "old",
-        "--compile-bytecode",
-        "numpy==1.23.0",
-        "gymnasium==0.28.1",
-    )
+    if run("venv", "--python", "3.10", "old", check=False):
+        run("venv", "--python", "3.11", "old")  # the last that NumPy 1.23 was built for
+    packages = "numpy==1.23.2", "gymnasium==0.28.1"
+    run("pip", "install", "--python", "old", "--compile-bytecode", *packages)
     run("pip", "uninstall", "--python", "old", "cloudpickle")
     for name, text in {"heater.py": SIMULATOR, "spec.toml": SPEC, "scale.txt": "2"}.items():
         (folder / name).write_text(text)
@@ -105,7 +100,7 @@ def test_it_trains_to_the_optimum_and_a_later_check_knows_its_packages(project, 
     report = tailbound.train(project / "spec.toml", tmp_path, overrides={"train.steps": 4e4})
     assert report.verdict == "met"
     assert report.returns["agent_0"] > 0.9 * 8 * 2 * 0.375
-    assert report.check.simulator.packages["numpy"] == "1.23.0"
+    assert report.check.simulator.packages["numpy"] == "1.23.2"
     assert set(report.check.simulator.files) == {"heater.py", "scale.txt"}
     assert tailbound.check(tmp_path, episodes=300).check.changed == []
 

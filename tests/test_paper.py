@@ -58,7 +58,9 @@ def average_penalty(costs, lengths, **keys):
     (constraint,) = bind([limit], {"c": SignalInfo(("",))}, costs.shape[1])
     happened = np.arange(costs.shape[1]) < lengths[:, None]
     samples = take_samples(limit, {"c": Signal(costs.T[:, None], happened.T[:, None])})
-    return constraint.average(samples, constraint.cost(samples, constraint.start())).estimate
+    return constraint.average(
+        samples, lambda own: constraint.cost(own, constraint.start())
+    ).estimate
 
 
 @pytest.fixture(scope="module")

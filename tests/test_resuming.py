@@ -81,7 +81,9 @@ def test_a_finished_run_stays_or_is_extended(run_copy):
             tailbound.train(SPEC, run_copy, resume=True, overrides=changes)
     assert result(run_copy) == before
 
-    report = tailbound.train(SPEC, run_copy, resume=True, overrides={"train.steps": 1.1e7})
+    report = tailbound.train(
+        SPEC, run_copy, resume=True, overrides={"train.steps": 1.1e7, "check.episodes": 50_000}
+    )
     assert report.env_steps > 1.09e7
     assert report.check.error_for_each_bound == pytest.approx(0.05 / 6)
     assert result(run_copy / "earlier" / "1") == before

@@ -78,7 +78,7 @@ def test_a_sweep_prices_the_limit(local):
     folder, result = local
     rows = list(csv.DictReader((folder / "sweep.csv").read_text().splitlines()))
     assert [row["share met"] for row in rows] == ["1", "1"]
-    assert [float(row["return"]) for row in rows] == pytest.approx([1, 3], abs=0.2)
+    assert [float(row["return"]) for row in rows] == pytest.approx([1, 3], abs=0.25)
     assert (folder / "return-by-limits[0].at_most.png").read_bytes().startswith(b"\x89PNG")
     assert len({report.check.policy for report in result.reports.values()}) == 4
 

@@ -36,7 +36,7 @@ class DistributionNetwork:
     # Per unit of the transformers' rated currents: every high side, then every low side.
     no_load_current: Complex[NDArray[np.complex128], " winding"]
     current_sensitivity: Complex[NDArray[np.complex128], "winding node"]
-    bus_indices: Int[NDArray[np.int64], " bus"] | None = None  # pandapower's, of the live buses
+    bus_indices: Int[NDArray[np.int64], " bus"]  # pandapower's, of the live buses
 
     @property
     def houses(self) -> int:

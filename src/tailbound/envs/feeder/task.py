@@ -59,8 +59,7 @@ class Feeder(Environment):
         self.ranges = self._grid_ranges | house_ranges(self.houses, self.profiles)
         names = [f"house_{index}" for index in range(count)]
         self.teams = [Team(names, Box(-1, 1, (controls.ACTIONS,)))]
-        if (buses := self.network.bus_indices) is not None:
-            self.labels = {"voltage": list(map(str, buses))}
+        self.labels = {"voltage": list(map(str, self.network.bus_indices))}
         self._house_buses = self.network.node_buses[:count]
         self._rule: Callable[[Feeder, HouseState, Exogenous], Setpoints] | None = None
 
