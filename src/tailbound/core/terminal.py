@@ -16,7 +16,7 @@ def listed(names: Sequence[str], most: int = 3) -> str:
 def new_table(*headings: str, leading: int = 0) -> Table:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, leading=leading)
     for heading in headings:
-        table.add_column(Text(heading))
+        table.add_column(Text(heading), overflow="fold")
     return table
 
 

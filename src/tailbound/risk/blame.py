@@ -63,8 +63,9 @@ class Names(NamedTuple):
 
 
 class Ranked(NamedTuple):
-    violations: int
+    harm: float  # for a chance its violations, and else their summed distance from the line
     excess: float  # of the worst sample, over its line
+    violations: int
     number: int
     value: float
     place: tuple[Part, int] | None  # a component and a step
@@ -92,15 +93,18 @@ class Blame:
 
         highest = np.max(samples.values, 1, where=samples.known, initial=-np.inf)
         excess = highest - np.array([side.line for side in sides])[:, None, None]
+        harms = counts
+        if self.constraint.limit.kind != "chance":
+            harms = np.sum((samples.values[0] - sides[0].line) * broken, 0)
         for row, worst in enumerate(self.worst):
             heights = excess[:, row].max(0)
-            for n in np.lexsort((heights, counts[row]))[::-1][: self._named].tolist():
-                rank = int(counts[row, n]), float(heights[n])
+            for n in np.lexsort((heights, harms[row]))[::-1][: self._named].tolist():
+                rank = float(harms[row, n]), float(heights[n])
                 if np.isfinite(heights[n]) and (len(worst) < self._named or rank > worst[-1][:2]):
                     side = int(excess[:, row, n].argmax())
                     value = sides[side].sign * float(highest[side, row, n])
                     place = self._furthest(signals, broken, row, n)
-                    worst.append(Ranked(*rank, first + n, value, place))
+                    worst.append(Ranked(*rank, int(counts[row, n]), first + n, value, place))
                     worst[:] = sorted(worst, key=lambda own: own[:2], reverse=True)[: self._named]
 
     def _furthest(self, signals: Any, broken: Any, row: int, episode: int) -> Any:
@@ -171,7 +175,7 @@ class Blame:
                     component=part(place[0]) if place and several else None,
                     step=place and names.step(place[1]),
                 )
-                for violations, _, number, value, place in self.worst[row]
+                for _, _, violations, number, value, place in self.worst[row]
             ],
         )
 

@@ -56,6 +56,8 @@ def compared(
         if name != subject
     }
     for name, rule in (task.env_spec.baselines if own_rules and task.constraints else {}).items():
+        if any(given.endswith(f":{name}") for given in (subject, *rivals)):
+            continue
         actor = ControllerActor(FunctionRef(None, given=rule))
         rivals[name] = own = prepared.beside(checked, actor, _GLANCE, bar)
         if own.measured.episodes < everything and _may_be_better(own, checked.evaluation):
