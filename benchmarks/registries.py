@@ -15,7 +15,7 @@ from pathlib import Path
 import tailbound
 
 HORIZON = 16
-TRAIN = {"steps": 200, "batch_episodes": 2, "cores": 1, "hidden": [8], "epochs": 1}
+TRAIN = {"steps": 320, "batch_episodes": 2, "cores": 1, "hidden": [8], "epochs": 1}
 
 
 def modules(package, pattern):

@@ -96,10 +96,11 @@ def _require_sound(log: Log, constraints: Sequence[Constraint]) -> None:
             raise log.table.error(row, f"'{name}' is outside its range [{low:.10g}, {high:.10g}]")
     stays = log.outcomes.acting.sum(0)
     if stays.min() < stays.max() and any(own.limit.per is None for own in constraints):
-        odd = int(abs(stays - np.median(stays)).max(0).argmax())
+        agent, odd = divmod(int(abs(stays - np.median(stays)).argmax()), stays.shape[1])
+        whose = f" of {log.members[agent]!r}" if log.members else ""
         raise log.table.error(
             log.first_rows[odd],
-            f"episode {log.names[odd].as_py()} has {stays[:, odd].min():,} steps"
-            f"{' of an agent' * (len(stays) > 1)}, and others {np.median(stays):,.0f}; if no rows "
+            f"episode {log.names[odd].as_py()} has {stays[agent, odd]:,} steps{whose}, and others "
+            f"{np.median(stays):,.0f}; if no rows "
             'are missing, give each limit its per, such as per = "step"',
         )

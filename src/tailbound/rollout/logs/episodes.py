@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 
@@ -28,6 +29,7 @@ class Log(NamedTuple):
     outcomes: Outcomes  # with episodes in the order in which they first come
     signals: dict[str, SignalInfo]
     agents: list[str]  # none if it has no rewards
+    members: Sequence[str]  # in the column of agents, if it has one
     names: Any  # of the episodes, as an Arrow array
     table: LogTable
     first_rows: Places  # of each episode
@@ -41,7 +43,8 @@ def read_log(source: Any, signals: Sequence[str]) -> Log:
     if by_agent := AGENT in table.columns:
         agent, found = cells.names(table, AGENT)
         # A list of thresholds follows this order, so it must not depend on the order of the rows.
-        agents = sorted(given := [str(own) for own in found.to_pylist()], key=_naturally)
+        given = [normalize("NFC", str(own)) for own in found.to_pylist()]
+        agents = sorted(dict.fromkeys(given), key=_naturally)
         rank = {name: place for place, name in enumerate(agents)}
         agent = np.array([rank[name] for name in given], np.int32)[agent]
     rows = _Rows(table, episode, agent, names, agents if by_agent else [])
@@ -80,7 +83,9 @@ def read_log(source: Any, signals: Sequence[str]) -> Log:
         earners = agents if labels == ("0",) else list(labels)
     outcomes = Outcomes(rewards, acting, {name: own for name, (own, _) in read.items()})
     infos = {name: own for name, (_, own) in read.items()}
-    return Log(outcomes, infos, earners, names, table, rows.firsts, (step, agent, episode))
+    return Log(
+        outcomes, infos, earners, rows.agents, names, table, rows.firsts, (step, agent, episode)
+    )
 
 
 def _naturally(name: str) -> list[Any]:
