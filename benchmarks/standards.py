@@ -60,6 +60,22 @@ class Ramp(Heater):
         return 1.0 * (on == time // 2 % 2)
 
 
+class SmoothRamp(Heater):
+    """It tracks a square wave with half the movement. Inner plateaus give way twice as far."""
+
+    teams = (Team(["heater"], Box(0, 1)),)
+    limits = (
+        {"signal": "kw", "kind": "mean", "change": True, "deviation_from": 0, "at_most": 0.08},
+    )
+    free, optimum = 0, -40 * 0.12**2
+
+    def worth(self, time, draw):
+        return 0.1 + 0.8 * (time // 4 % 2)
+
+    def earned(self, on, time, draw):
+        return -((on - self.worth(time, draw)) ** 2)
+
+
 class Occupied(Heater):
     """In the second half it may run for the best quarter of its uniform worths."""
 
@@ -104,4 +120,4 @@ class Ratings(Environment):
         return Step(time + 1, actions[0], {"kw": actions[0]})
 
 
-STANDARDS = DemandPeak, Ramp, Occupied, Tolerance, Ratings
+STANDARDS = DemandPeak, Ramp, SmoothRamp, Occupied, Tolerance, Ratings
