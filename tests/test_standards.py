@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from standards import STANDARDS
+from standards import DemandPeak, Occupied, Ratings, SmoothRamp, Tolerance
 
 import tailbound
 from tailbound import InputError, Limit
@@ -135,8 +135,11 @@ def test_training_takes_the_same_samples_and_takes_none_from_the_future(seed):
 @pytest.mark.parametrize(
     "task",
     [
-        own if own.__name__ == "DemandPeak" else pytest.param(own, marks=pytest.mark.slow)
-        for own in STANDARDS
+        DemandPeak,
+        *(
+            pytest.param(own, marks=pytest.mark.slow)
+            for own in (SmoothRamp, Occupied, Tolerance, Ratings)
+        ),
     ],
 )
 def test_training_pays_little_more_than_the_least_price(task, tmp_path):

@@ -38,17 +38,19 @@ class Log(NamedTuple):
 
 def read_log(source: Any, signals: Sequence[str]) -> Log:
     table = read_table(source, signals)
-    (episode, names), agents = cells.names(table, EPISODE), ["agent_0"]
+    readers: dict[str, Any] = {EPISODE: cells.names, AGENT: cells.names, STEP: cells.times}
+    parsed = {name: readers.get(name, cells.numbers)(table, name) for name in table.columns}
+    (episode, names), agents = parsed[EPISODE], ["agent_0"]
     agent = np.zeros_like(episode)
     if by_agent := AGENT in table.columns:
-        agent, found = cells.names(table, AGENT)
+        agent, found = parsed[AGENT]
         # A list of thresholds follows this order, so it must not depend on the order of the rows.
         given = [normalize("NFC", str(own)) for own in found.to_pylist()]
         agents = sorted(dict.fromkeys(given), key=_naturally)
         rank = {name: place for place, name in enumerate(agents)}
         agent = np.array([rank[name] for name in given], np.int32)[agent]
     rows = _Rows(table, episode, agent, names, agents if by_agent else [])
-    step = rows.steps()
+    step = rows.steps(parsed.get(STEP))
     shape = int(step.max()) + 1, len(agents), len(names)
     if np.prod(shape, dtype=float) * len(table.columns) > 2 * MOST_CELLS:
         raise InputError(
@@ -61,7 +63,7 @@ def read_log(source: Any, signals: Sequence[str]) -> Log:
 
     def dense(signal: str) -> tuple[Signal, SignalInfo]:
         parts = table.parts(signal)
-        columns = [cells.numbers(table, part) for part in parts]
+        columns = [parsed[part] for part in parts]
         single = all(own.dtype in (np.float32, np.bool_) for own in columns)
         values = np.zeros((shape[0], len(agents), len(parts), shape[2]), "f4" if single else "f8")
         for index, column in enumerate(columns):
@@ -114,20 +116,19 @@ class _Rows:
     def _step(self, row: int) -> str:
         return str(self.table.columns[STEP][row].as_py())
 
-    def steps(self) -> Places:
+    def steps(self, times: NDArray[Any] | None) -> Places:
         """Counted from each episode's start. With no column for them, rows are in order."""
-        if STEP not in self.table.columns:
+        if times is None:
             order, counts = np.argsort(self.series, stable=True), np.bincount(self.series)
             steps = np.empty_like(order)
             steps[order] = np.arange(len(order)) - (counts.cumsum() - counts).repeat(counts)
             return steps
-        times = cells.times(self.table, STEP)
         starts = times[self.firsts]
         np.minimum.at(starts, self.episode, times)
         elapsed = times - starts[self.episode]
         exact = elapsed / (np.min(elapsed, where=elapsed > 0, initial=elapsed.max()) or 1)
-        steps = np.rint(np.minimum(exact, 2**31)).astype(np.int64)
-        for row in np.flatnonzero(abs(np.minimum(exact, 2**31) - steps) > 0.1)[:1].tolist():
+        steps = np.rint(exact := np.minimum(exact, 2**31, out=exact)).astype(np.int64)
+        for row in np.flatnonzero(abs(exact - steps) > 0.1)[:1].tolist():
             raise self.table.error(
                 row, f"step {self._step(row)} is off the even spacing of the others"
             )
@@ -139,7 +140,8 @@ class _Rows:
         keys = self.series * (int(steps.max()) + 2) + steps
         order = np.argsort(keys, stable=True)
         gaps = np.diff(keys[order])
-        faults = np.flatnonzero((gaps != 1) & (np.diff(self.series[order]) == 0))
+        odd = np.flatnonzero(gaps != 1)
+        faults = odd[self.series[order[odd]] == self.series[order[odd + 1]]]
         for place in faults[np.argsort(order[faults + 1])][:1].tolist():
             before, row = order[place : place + 2].tolist()
             if gaps[place] == 0:

@@ -189,6 +189,8 @@ def _used(log: str, header: Sequence[str], signals: Sequence[str]) -> dict[str, 
                 f"{log} has a column '{close[0]}' and no '{optional}'; name it '{optional}', or if "
                 "it is something else, give it a name less like that."
             )
+    if taken := {EPISODE, STEP, AGENT}.intersection(signals):
+        raise InputError(f"the column '{min(taken)}' says where a row belongs, and is no signal.")
     used = [n for n in (EPISODE, STEP, AGENT) if n in names]
     used += [part for signal in (REWARD, *signals) for part in _parts(signal, names)]
     for name in used:
