@@ -82,6 +82,14 @@ def joined(parts: Sequence[Array], steps: int = 0, time_axis: int = 0) -> NDArra
     return whole
 
 
+def occurrence(groups: NDArray[Any]) -> NDArray[Any]:
+    """For each entry, how many before it are in its group. Groups are numbered from 0."""
+    order, counts = np.argsort(groups, kind="stable"), np.bincount(groups)
+    earlier = np.empty_like(order)
+    earlier[order] = np.arange(len(order)) - (counts.cumsum() - counts).repeat(counts)
+    return earlier
+
+
 def tree_map(function: Callable[..., Any], *trees: Any) -> Any:
     """`jax.tree.map` over tuples and dictionaries, for code that must not import JAX."""
     first = trees[0]

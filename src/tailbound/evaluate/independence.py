@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tailbound.core.arrays import Bool, Float, NDArray
+from tailbound.core.arrays import Bool, Float, NDArray, occurrence
 from tailbound.core.signals import Signal
 
 FEWEST_BLOCKS = 12
@@ -41,9 +41,7 @@ def distinct(signals: Sequence[Signal]) -> Bool[NDArray[Any], " episode"]:
         telling &= (changes[firsts] > 2) | (copies <= 4 * np.median(copies[telling]))
     factor = copies[telling].mean() if telling.any() else 1
     kept = np.where(telling, 1, np.ceil(copies / factor))
-    order, earlier = np.argsort(groups, stable=True), np.empty(count, int)
-    earlier[order] = np.arange(count) - (copies.cumsum() - copies).repeat(copies)
-    return earlier < kept[groups]
+    return occurrence(groups) < kept[groups]
 
 
 def _bits_each(values: Any, reported: Any) -> float:

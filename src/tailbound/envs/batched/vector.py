@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
@@ -20,12 +21,12 @@ _MASK_METHOD = "action_masks"
 
 
 class _OneAgent(Batch):
-    def _copies_have(self, name: str) -> bool:
-        return False
+    @abstractmethod
+    def _copies_have(self, name: str) -> bool: ...
 
+    @abstractmethod
     def _from_copies(self, name: str) -> Any:
         """Each copy's attribute, or what its method returns."""
-        raise NotImplementedError
 
     def declared(self, name: str) -> Any:
         found = super().declared(name)

@@ -7,7 +7,7 @@ from unicodedata import normalize
 
 import numpy as np
 
-from tailbound.core.arrays import Int, NDArray
+from tailbound.core.arrays import Int, NDArray, occurrence
 from tailbound.core.errors import InputError
 from tailbound.core.signals import Signal, SignalInfo
 from tailbound.rollout.logs import cells
@@ -119,10 +119,7 @@ class _Rows:
     def steps(self, times: NDArray[Any] | None) -> Places:
         """Counted from each episode's start. With no column for them, rows are in order."""
         if times is None:
-            order, counts = np.argsort(self.series, stable=True), np.bincount(self.series)
-            steps = np.empty_like(order)
-            steps[order] = np.arange(len(order)) - (counts.cumsum() - counts).repeat(counts)
-            return steps
+            return occurrence(self.series)
         starts = times[self.firsts]
         np.minimum.at(starts, self.episode, times)
         elapsed = times - starts[self.episode]

@@ -147,9 +147,9 @@ class BatchRecorder(Recorder):
         actions = {}
         for agent, (team, slot, _) in self.places.items():
             each = list(np.moveaxis(others[team].actions[slot], -1, 0))
+            like = each[0]
             for copy, own in zip(self.copies, chosen, strict=True):
                 each[copy] = own.get(agent, each[copy])
-            like = np.moveaxis(others[team].actions[slot], -1, 0)[0]
             actions[agent] = tree_map(lambda _, *own: np.array(own), like, *each)
         return actions
 
