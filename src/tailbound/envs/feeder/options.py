@@ -3,8 +3,7 @@
 from datetime import date
 from itertools import pairwise
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
-from zoneinfo import available_timezones
+from typing import Annotated, Any, Literal
 
 from pydantic import (
     AfterValidator,
@@ -13,23 +12,19 @@ from pydantic import (
     TypeAdapter,
     ValidationError,
     field_validator,
-    model_validator,
 )
 
 from tailbound.core.errors import InputError, suggest
-from tailbound.core.tables import Number, Positive, Table, sentence
+from tailbound.core.tables import Number, sentence
 from tailbound.envs.feeder.days import DT, parse_days
+from tailbound.envs.feeder.file_options import FileOptions, as_list
+from tailbound.envs.feeder.network_options import NetworkOptions
 
 DAY_SETS = ("train", "test", "all")
-STANDARD = "standard"  # as a file's zone: the houses' own, with no summer time
-
-
-def _listed(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else [value]
 
 
 def _day_names(value: Any) -> Any:
-    return [str(day) if isinstance(day, date) else day for day in _listed(value)]
+    return [str(day) if isinstance(day, date) else day for day in as_list(value)]
 
 
 def _known_days(entries: tuple[str, ...]) -> tuple[str, ...]:
@@ -50,50 +45,21 @@ def _rising(ends: tuple[float, float]) -> tuple[float, float]:
     return ends
 
 
-def _known_zone(zone: str) -> str:
-    if zone not in available_timezones():
-        raise ValueError(f"'{zone}' is not a time zone such as 'Europe/Berlin'.")
-    return zone
-
-
-_Zone = Annotated[str, AfterValidator(_known_zone)]
-_FileZone = Annotated[str, AfterValidator(lambda z: z if z == STANDARD else _known_zone(z))]
 _Size = Annotated[Number, Field(ge=0, le=100_000)]
 _Price = Annotated[Number, Field(ge=-1_000, le=1_000)]
-_Sizes = Annotated[tuple[_Size, ...], BeforeValidator(_listed)]  # one, or one for each house
+_Sizes = Annotated[tuple[_Size, ...], BeforeValidator(as_list)]  # one, or one for each house
 _Span = Annotated[tuple[_Size, _Size], AfterValidator(_rising)]
 _Hour = Annotated[Number, Field(ge=0, le=24), AfterValidator(_on_a_step)]
 _Days = Annotated[tuple[str, ...], BeforeValidator(_day_names), AfterValidator(_known_days)]
-_Names = Annotated[tuple[str, ...], BeforeValidator(_listed), Field(min_length=1)]
 
 
-class FeederOptions(Table):
+class FeederOptions(NetworkOptions, FileOptions):
     control: Literal["assisted", "raw"] = "assisted"
 
     days: _Days = ("train",)
     season: _Days | None = None
     train_days: _Days | None = None
     test_days: _Days | None = None
-
-    network: Path | None = None
-    generators: Literal["fixed", "solar", "off"] = "fixed"
-    loads: Path | None = None
-    load_columns: _Names | None = None
-    load_unit: Literal["kW", "W", "kWh", "Wh"] | None = None
-    load_stamps: Literal["start", "end"] | None = None
-    load_timezone: _FileZone | None = None
-    yearly_kwh: Annotated[Positive, Field(le=1e8)] | None = None
-    weather: Path | None = None
-    temperature_column: str | None = None
-    irradiance_column: str | None = None
-    temperature_unit: Literal["C", "F", "K"] | None = None
-    irradiance_unit: (
-        Literal["W/m2", "kW/m2", "Wh/m2", "kWh/m2", "J/m2", "kJ/m2", "MJ/m2", "J/cm2"] | None
-    ) = None
-    weather_stamps: Literal["start", "end", "instant"] | None = None
-    weather_timezone: _FileZone | None = None
-    date_order: Literal["day_first", "month_first"] | None = None
-    timezone: _Zone | None = None
 
     tariff: tuple[tuple[_Hour, _Price], ...] = ((2, 0.1), (5, 0.3), (17, 0.45), (21, 0.3))
     export_price: _Price = 0.08
@@ -113,9 +79,9 @@ class FeederOptions(Table):
 
     @field_validator("days", mode="wrap")
     @classmethod
-    def _named_set(cls, days: Any, as_list: Any) -> Any:
+    def _named_set(cls, days: Any, as_days: Any) -> Any:
         if not isinstance(days, str) or days[:1].isdigit():
-            return as_list(days)
+            return as_days(days)
         if days not in DAY_SETS:
             raise ValueError(f"'{days}' is no set of days; {suggest(days, DAY_SETS)}")
         return (days,)
@@ -133,21 +99,6 @@ class FeederOptions(Table):
         if not hours or any(later <= hour for hour, later in pairwise([*hours, 24])):
             raise ValueError("it must list [hour, price] with rising hours under 24.")
         return tariff
-
-    @model_validator(mode="after")
-    def _files_for_their_options(self) -> Self:
-        for file, keys in (
-            ("loads", ("load_columns", "load_unit", "load_stamps", "load_timezone")),
-            ("weather", ("temperature_column", "temperature_unit", "weather_stamps")),
-            ("weather", ("irradiance_column", "irradiance_unit", "weather_timezone")),
-        ):
-            for key in keys:
-                if getattr(self, key) is not None and getattr(self, file) is None:
-                    raise ValueError(f"{key} describes a file, but no '{file}' is given.")
-        for key in ("load_timezone", "weather_timezone"):
-            if getattr(self, key) not in (None, STANDARD) and self.timezone is None:
-                raise ValueError(f"{key} needs 'timezone' too, the zone of the houses.")
-        return self
 
 
 def parse_options(options: dict[str, Any]) -> FeederOptions:

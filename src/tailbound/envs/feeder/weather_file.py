@@ -10,7 +10,8 @@ from tailbound.core.errors import InputError, import_extra
 from tailbound.core.files import read_text
 from tailbound.envs.feeder import labels
 from tailbound.envs.feeder.days import time_of_day
-from tailbound.envs.feeder.options import STANDARD, FeederOptions
+from tailbound.envs.feeder.file_options import STANDARD
+from tailbound.envs.feeder.options import FeederOptions
 from tailbound.envs.feeder.sheet import Lines, Sheet, at_line, column_key, require_within
 from tailbound.envs.feeder.stamps import MINUTE, TimeAxis, TimeSeries, even_axis, read_time_axis
 from tailbound.envs.feeder.zones import standard_offset

@@ -8,7 +8,8 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from tailbound.core.arrays import NDArray
-from tailbound.envs.feeder.options import STANDARD, FeederOptions
+from tailbound.envs.feeder.file_options import STANDARD
+from tailbound.envs.feeder.options import FeederOptions
 from tailbound.envs.feeder.sheet import Sheet, at_line
 
 AS_WRITTEN = "taken as the houses' standard time"
