@@ -1,10 +1,11 @@
 """The options of the feeder task that name its records of loads and weather, and describe them."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import available_timezones
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
 
 from tailbound.core.tables import Positive, Table
 
@@ -21,6 +22,18 @@ def _known_zone(zone: str) -> str:
     return zone
 
 
+def is_record(value: Any) -> bool:
+    """Whether an option's value is a path, or a pandas DataFrame or Series."""
+    return isinstance(value, str | os.PathLike) or hasattr(value, "to_csv")
+
+
+def as_record(value: Any) -> Any:
+    if not is_record(value):
+        raise ValueError(f"it must be a path or a pandas DataFrame, not {value!r}.")
+    return value if hasattr(value, "to_csv") else Path(value)
+
+
+Record = Annotated[Any, PlainValidator(as_record)]
 _Zone = Annotated[str, AfterValidator(_known_zone)]
 _FileZone = Annotated[str, AfterValidator(lambda z: z if z == STANDARD else _known_zone(z))]
 _Names = Annotated[tuple[str, ...], BeforeValidator(as_list), Field(min_length=1)]
@@ -42,6 +55,12 @@ class FileOptions(Table):
     ) = None
     weather_stamps: Literal["start", "end", "instant"] | None = None
     weather_timezone: _FileZone | None = None
+    tariff_column: str | None = None
+    tariff_unit: str | None = None
+    export_price_column: str | None = None
+    export_price_unit: str | None = None
+    price_stamps: Literal["start", "end"] | None = None
+    price_timezone: _FileZone | None = None
     date_order: Literal["day_first", "month_first"] | None = None
     timezone: _Zone | None = None
 

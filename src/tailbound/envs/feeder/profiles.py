@@ -7,9 +7,11 @@ import numpy as np
 from tailbound.core.arrays import Float, NDArray
 from tailbound.core.errors import InputError
 from tailbound.envs.feeder.days import DAY_NAMES, DT, STEPS, YEAR, spans, time_of_day
+from tailbound.envs.feeder.file_options import is_record
 from tailbound.envs.feeder.load_file import read_loads
 from tailbound.envs.feeder.network import DATA
 from tailbound.envs.feeder.options import FeederOptions
+from tailbound.envs.feeder.price_file import read_prices
 from tailbound.envs.feeder.stamps import MINUTE, TimeAxis, TimeSeries
 from tailbound.envs.feeder.traces import DailyLoads
 from tailbound.envs.feeder.weather_file import read_weather, solar_noon, typical_source
@@ -39,6 +41,10 @@ class Profiles:
         known, shape = self.loads[whole], (houses, 1)
         self.load_range = np.resize(known.min((0, 1)), shape), np.resize(known.max((0, 1)), shape)
         self.covered = np.flatnonzero(whole & np.isfinite(self.outdoor).all(1)).tolist()
+        self.prices, self.export_prices = (_prices(k, options) for k in ("tariff", "export_price"))
+        for prices in (self.prices, self.export_prices):
+            if prices is not None:
+                self.covered = [day for day in self.covered if np.isfinite(prices[day]).all()]
         use = _loads_in_words(known[..., :houses], np.flatnonzero(whole).tolist())
         self.readings = (
             f"Loads: {load_source}. {load_axis.in_words} {use}",
@@ -63,6 +69,16 @@ def _loads(options: FeederOptions) -> tuple[ByStep, TimeAxis, str]:
     if shapes or options.yearly_kwh is not None:
         loads = loads * (options.yearly_kwh or YEARLY_KWH) / (24 * YEAR * np.nanmean(loads, (0, 1)))
     return loads, axis, source
+
+
+def _prices(key: str, options: FeederOptions) -> ByStep | None:
+    if not is_record(path := getattr(options, key)):
+        return None
+    axis, values, _ = read_prices(key, options)
+    days = _whole_days(path, axis, len(values))
+    total, edges = np.cumsum(np.vstack([[0], values]), 0), TimeAxis(axis.opens, axis.step)
+    before, after = (_interpolated(edges, total, days, shift) for shift in (0, _STEP))
+    return _on_calendar(days, (after - before) * axis.step / _STEP)[..., 0].round(9)
 
 
 def _greensboro() -> TimeSeries:

@@ -68,7 +68,7 @@ class TimeSeries(NamedTuple):
 
 
 def read_time_axis(
-    sheet: Sheet, options: FeederOptions, kind: Literal["load", "weather"]
+    sheet: Sheet, options: FeederOptions, kind: Literal["load", "weather", "price"]
 ) -> TimeAxis:
     cells = sheet.cells(sheet.time_columns)
     texts = cells.iloc[:, 0] if cells.shape[1] == 1 else cells.iloc[:, 0] + " " + cells.iloc[:, 1]
@@ -123,7 +123,7 @@ def _stamp_convention(sheet: Sheet, axis: TimeAxis, written: Times, parts: Any, 
         choices = '"start" or "end"' if kind == "load" else '"start", "end" or "instant"'
         remedy = f"set env.options.{kind}_stamps to {choices}"
         raise at_line(sheet.path, parts.index[0], f"{problem}; {remedy}")
-    return "start" if kind == "load" else "instant"
+    return "instant" if kind == "weather" else "start"
 
 
 def _minute_of_day(time: np.datetime64) -> int:
