@@ -165,7 +165,7 @@ def baselines():
 
 def grid_limits(env):
     """Rows of `A @ [p, q] <= b` for importing and for exporting, each linearised at its limit."""
-    network, count = env.network, env.houses.count
+    network, count = env.grid.network, env.houses.count
     levels = np.linspace(0, 12, 121)[:, None] * np.ones(count)
     kvar_per_kw = -0.3  # at the limits, the inverters push against the voltage
     for sign in (1, -1):
@@ -318,7 +318,7 @@ def own_speed(path):
         return rewards.sum() + (signals["voltage"] ** 2).sum() + (signals["loading"] ** 2).sum()
 
     p = jnp.asarray(flow_cases(env.houses.count), "f4")
-    flows = jax.jit(partial(jax.lax.map, lambda p: batched(env.network.flow)(p, 0.3 * p)))
+    flows = jax.jit(partial(jax.lax.map, lambda p: batched(env.grid.network.flow)(p, 0.3 * p)))
     steps, slopes = jax.jit(day), jax.jit(jax.grad(loss, 1))
     return {
         "voltage": np.asarray(flows(p).voltage).swapaxes(1, 2).reshape(16 * BATCH, -1),

@@ -57,9 +57,9 @@ def test_flows_match_pandapower_with_taps_switches_and_generators(tmp_path):
 def test_only_supplied_loads_are_houses_and_generators_can_follow_the_sun(tmp_path):
     env = Feeder(network=saved(tangle(), tmp_path), generators="solar", days=["03-21"])
     assert env.teams[0].agents == [f"house_{index}" for index in range(5)]
-    flow = jax.jit(env.network.flow)
+    flow = jax.jit(env.grid.network.flow)
     night, noon = (
-        flow(np.zeros(5), np.zeros(5), env.generation(env.exogenous.unpack(row).irradiance))
+        flow(np.zeros(5), np.zeros(5), env.grid.generation(env.exogenous.unpack(row).irradiance))
         for row in env.exogenous.rows[0, [0, 48]]
     )
     assert (night.voltage.shape, night.loading.shape) == ((8,), (2,))

@@ -50,13 +50,13 @@ def _selfish(feeder: Feeder, state: HouseState, now: Exogenous) -> Setpoints:
 
 def _droop(feeder: Feeder, state: HouseState, now: Exogenous) -> Setpoints:
     """The equilibrium of the droop curves and the power flow."""
-    houses, network = feeder.houses, feeder.network
+    houses, network = feeder.houses, feeder.grid.network
     respond = _price_response(houses, state, now, jnp.maximum(now.cheap_hours, DT))
 
     def powers(voltage: Array) -> tuple[Array, Array]:
         return houses.powers(now, respond(voltage))
 
-    generation = jnp.broadcast_to(feeder.generation(now.irradiance), now.irradiance.shape)
+    generation = jnp.broadcast_to(feeder.grid.generation(now.irradiance), now.irradiance.shape)
     at_nodes = jax.vmap(network.at_nodes, in_axes=-1, out_axes=-1)
 
     def update(phasors: Array) -> Array:

@@ -16,12 +16,13 @@ from tailbound.envs.feeder import controls
 from tailbound.envs.feeder.batching import batch_last, batch_last_with_vjp
 from tailbound.envs.feeder.conditions import ExogenousTable
 from tailbound.envs.feeder.days import DAY_NAMES, STEPS, spans, split_days
+from tailbound.envs.feeder.grid import Grid, GridState
+from tailbound.envs.feeder.house_ranges import house_ranges
 from tailbound.envs.feeder.houses import Exogenous, Houses, HouseState, Setpoints
-from tailbound.envs.feeder.network import load_network
 from tailbound.envs.feeder.options import DAY_SETS, parse_options
+from tailbound.envs.feeder.placement import Placement
 from tailbound.envs.feeder.profiles import Profiles
 from tailbound.envs.feeder.rules import droop, selfish, thermostat
-from tailbound.envs.feeder.signals import grid_ranges, grid_signals, house_ranges
 
 
 class FeederState(NamedTuple):
@@ -29,7 +30,7 @@ class FeederState(NamedTuple):
     step: Int[Array, ""]
     row: Float[Array, " column"]  # of the exogenous table, looked up once for `observe` and `step`
     houses: HouseState
-    voltage: Float[Array, " house"]  # in the step before
+    grid: GridState
 
 
 class Feeder(Environment):
@@ -40,27 +41,23 @@ class Feeder(Environment):
     agent_signals = ("bill", "discomfort")
     totals = ("bill",)
     clock = ("hour", 0.25)
-    nouns = MappingProxyType({"voltage": "bus", "loading": "transformer"})
     path_options = ("network", "loads", "weather")
     baselines = MappingProxyType({"thermostat": thermostat, "selfish": selfish, "droop": droop})
 
     def __init__(self, **options: Any) -> None:
         self.options = parse_options(options)
-        self.network = load_network(self.options.network)
-        count = self.network.houses
+        placement = Placement(self.options)
+        count = len(placement.names)
         self.houses = Houses(self.options, count)
         self.profiles = Profiles(self.options, count)
-        self.readings = self.profiles.readings
         self._draw_from(*self._chosen_days())
 
         powers = self.houses.power_range(self.profiles.load_range)
-        shares = np.array([self.generation(g) for g in (0, np.nanmax(self.profiles.irradiance))])
-        self._grid_ranges = grid_ranges(self.network, powers, shares)
-        self.ranges = self._grid_ranges | house_ranges(self.houses, self.profiles)
-        names = [f"house_{index}" for index in range(count)]
-        self.teams = [Team(names, Box(-1, 1, (controls.ACTIONS,)))]
-        self.labels = {"voltage": list(map(str, self.network.bus_indices))}
-        self._house_buses = self.network.node_buses[:count]
+        self.grid = Grid(placement, powers, float(np.nanmax(self.profiles.irradiance)))
+        self.ranges = self.grid.ranges | house_ranges(self.houses, self.profiles)
+        self.labels, self.nouns = self.grid.labels, self.grid.nouns
+        self.readings = (*self.profiles.readings, *self.grid.readings)
+        self.teams = [Team(placement.names, Box(-1, 1, (controls.ACTIONS,)))]
         self._rule: Callable[[Feeder, HouseState, Exogenous], Setpoints] | None = None
 
     def _chosen_days(self) -> tuple[list[int], str, str]:
@@ -132,10 +129,6 @@ class Feeder(Environment):
         ruled._rule = rule
         return ruled
 
-    def generation(self, irradiance: Array | float) -> Array | float:
-        """The share of their power that the network's own generators give."""
-        return {"fixed": 1.0, "solar": irradiance, "off": 0.0}[self.options.generators]
-
     def reset(self, key: Array) -> FeederState:
         day_key, car_key = jax.random.split(key)
         return self.start(jax.random.randint(day_key, (), 0, len(self.days), jnp.int32), car_key)
@@ -146,11 +139,10 @@ class Feeder(Environment):
         row = self.exogenous.row(day, step)
         draws = jax.random.uniform(key, (self.houses.count,), jnp.float32)
         houses = batch_last(self.houses.initial_state)(self.exogenous.unpack(row), draws)
-        no_load = abs(self.network.no_load_voltage[self._house_buses])
-        return FeederState(day, step, row, houses, jnp.asarray(no_load, jnp.float32))
+        return FeederState(day, step, row, houses, self.grid.start())
 
     def observe(self, state: FeederState) -> list[Float[Array, "house feature"]]:
-        return [batch_last_with_vjp(self._features)(state.houses, state.voltage, state.row)]
+        return [batch_last_with_vjp(self._features)(state.houses, state.grid.voltage, state.row)]
 
     def _features(self, houses: HouseState, voltage: Array, row: Array) -> Array:
         now, pv_kw = self.exogenous.unpack(row), self.houses.pv_kw
@@ -162,11 +154,9 @@ class Feeder(Environment):
         step_houses = batch_last_with_vjp(self._step_houses, unfused=True)
         by_device = jnp.unstack(jnp.asarray(actions[0], jnp.float32), axis=1)
         houses, p, q, (cost, bill, discomfort) = step_houses(state.houses, state.row, by_device)
-        flow = self.network.flow(p, q, self.generation(self.exogenous.unpack(state.row).irradiance))
-        signals = grid_signals(self.network, self._grid_ranges, flow, p.sum() > 0)
+        grid, signals = self.grid.step(state.grid, p, q, self.exogenous.unpack(state.row))
         row = self.exogenous.row(state.day, state.step + 1)
-        voltage = signals["voltage"][self._house_buses]
-        after = FeederState(state.day, state.step + 1, row, houses, voltage)
+        after = FeederState(state.day, state.step + 1, row, houses, grid)
         return Step(after, -cost, {**signals, "bill": bill, "discomfort": discomfort})
 
     def _step_houses(
