@@ -114,8 +114,8 @@ def test_a_wrong_observation_is_named(example_run, observations, cause):
 
 def test_a_later_format_is_refused(run_copy):
     header, tensors = unpack(file := run_copy / "policy.safetensors", 1)
-    file.write_bytes(pack(header | {"format": 4}, tensors))
-    with pytest.raises(InputError, match="has format 4; upgrade"):
+    file.write_bytes(pack(header | {"format": 5}, tensors))
+    with pytest.raises(InputError, match="has format 5; upgrade"):
         load_policy(run_copy)
 
 

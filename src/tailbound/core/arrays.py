@@ -73,13 +73,34 @@ def last_step(running: Bool[Array, "time ..."]) -> Array:
 
 def joined(parts: Sequence[Array], steps: int = 0, time_axis: int = 0) -> NDArray[Any]:
     """Episodes side by side, padded with zeros to the longest, or to `steps` if that is more."""
-    shape = [*parts[0].shape[:-1], sum(part.shape[-1] for part in parts)]
-    shape[time_axis] = max(steps, *(part.shape[time_axis] for part in parts))
+    shape = [*_largest(parts)[:-1], sum(part.shape[-1] for part in parts)]
+    shape[time_axis] = max(steps, shape[time_axis])
     whole, start = np.zeros(shape, parts[0].dtype), 0
     for part in parts:
         whole[(*map(slice, part.shape[:-1]), slice(start, start + part.shape[-1]))] = part
         start += part.shape[-1]
     return whole
+
+
+def stacked_to_fit(parts: Sequence[Array]) -> NDArray[Any]:
+    """On a new first axis, with the smaller ones padded with zeros."""
+    if len({part.shape for part in parts}) == 1:
+        return np.array(parts)
+    whole = np.zeros((len(parts), *_largest(parts)), parts[0].dtype)
+    for own, part in zip(whole, parts, strict=True):
+        own[tuple(map(slice, part.shape))] = part
+    return whole
+
+
+def _largest(parts: Sequence[Array]) -> list[int]:
+    return [max(sizes) for sizes in zip(*(part.shape for part in parts), strict=True)]
+
+
+def padded(array: Array, size: int, axis: int) -> Array:
+    """With zeros at the end of one axis."""
+    widths = [(0, 0)] * array.ndim
+    widths[axis] = 0, size - array.shape[axis]
+    return namespace(array).pad(array, widths) if widths[axis][1] else array
 
 
 def occurrence(groups: NDArray[Any]) -> NDArray[Any]:

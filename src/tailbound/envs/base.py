@@ -42,6 +42,7 @@ class Environment(ABC):
     labels: Mapping[str, Sequence[str]] = MappingProxyType({})  # for the entries of other vectors
     nouns: Mapping[str, str] = MappingProxyType({})  # what those entries are, as "bus" for voltages
     private_rewards: bool = False  # whether each reward depends on that agent's actions alone
+    differentiable: bool = False  # whether gradients through `step` can be trusted to train on
     scope: str | None = None  # a sentence for the report on what the episodes stand for
     scenarios: int | None = None  # how many recorded cases, such as days, the episodes draw from
     scenario_names: Sequence[str] = ()  # one for each, to tell which of them training saw
@@ -60,7 +61,10 @@ class Environment(ABC):
 
     @abstractmethod
     def observe(self, state: Any) -> Sequence[Any]:
-        """For each team an array `[agent, ...]`, or a dictionary of them with any `action_mask`."""
+        """For each team an array `[agent, ...]`, or a dictionary of them with any `action_mask`.
+
+        A `Padded` in place of an array is a set.
+        """
 
     @abstractmethod
     def step(self, state: Any, actions: Sequence[Array], key: Array) -> Step:

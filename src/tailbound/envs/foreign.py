@@ -7,14 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from tailbound.core.arrays import tree_map
 from tailbound.core.errors import InputError
-from tailbound.policy.observations import Part, at
+from tailbound.policy.parts import Padded, Part, SetPart, at
 from tailbound.policy.spaces import Box, Composite, Discrete, MultiDiscrete, Path, Space
 
 MASK = "action_mask"
 _MOST_OPTIONS = 100_000
 _ABSURD = 1e9  # an end of a Box this far out stands for "no bound"
-_UNSIZED = ("Sequence", "Graph", "Text", "OneOf", "Repeated")
+_UNSIZED = ("Text", "OneOf")
+_MEMBER_SPACES = ("feature_space", "node_space", "child_space")  # of a Sequence, Graph or Repeated
 
 
 def is_a(thing: Any, *names: str) -> bool:
@@ -109,12 +111,22 @@ def caster(space: Any) -> Callable[[Any], Any] | None:
     return lambda action: np.asarray(action, dtype)
 
 
-def observation_parts(agent: str, seen: Any, space: Any, path: Path = ()) -> Iterator[Part]:
-    """The shapes come from an observation. The space only says which entries are categories."""
+def observation_parts(
+    agent: str, seen: Any, space: Any, path: Path = ()
+) -> Iterator[Part | SetPart]:
+    """The shapes come from an observation. The space says what is a category, and what a set."""
+    if (member := member_space(space)) is not None:  # The first set may well be empty.
+        stacked = getattr(space, "stack", is_a(space, "Graph"))
+        yield _set_part(agent, member.sample(), member, path, stacked)
+        return
+    if isinstance(seen, Padded):
+        first = tree_map(lambda own: np.zeros(np.shape(own)[1:]), seen.members)
+        yield _set_part(agent, first, None, path, stacked=True)
+        return
     if sign := _sign_of_varying_size(seen, space):
         raise InputError(
             f"the observation of {agent}{at(path)} {sign}, so its size can vary; "
-            "pad it to a fixed size."
+            "pad it to a fixed size, or declare it as a Sequence."
         )
     inner = getattr(space, "spaces", None)
     if isinstance(seen, Mapping):
@@ -134,9 +146,27 @@ def observation_parts(agent: str, seen: Any, space: Any, path: Path = ()) -> Ite
         yield Part(path, values.shape)
 
 
+def member_space(space: Any) -> Any:
+    """That of the members of a set, or None for any other space."""
+    if not is_a(space, "Sequence", "Graph", "Repeated"):
+        return None
+    return next((getattr(space, name) for name in _MEMBER_SPACES if hasattr(space, name)), None)
+
+
+def _set_part(agent: str, member: Any, space: Any, path: Path, stacked: bool) -> SetPart:
+    parts = list(observation_parts(agent, member, space, (*path, "member")))
+    plain = [p._replace(path=p.path[len(path) + 1 :]) for p in parts if isinstance(p, Part)]
+    if not plain or len(plain) < len(parts):
+        raise InputError(
+            f"the members of the set that {agent} observes{at(path)} must be of a fixed size, "
+            "with no sets inside them."
+        )
+    return SetPart(path, tuple(plain), stacked)
+
+
 def _sign_of_varying_size(seen: Any, space: Any) -> str | None:
     """A network's inputs are fixed by the first observation, and would miss what comes later."""
-    if is_a(space, *_UNSIZED) and not is_a(space, "Tuple"):  # which descends from abc.Sequence
+    if is_a(space, *_UNSIZED):
         return f"is a {type(space).__name__}"
     inner = getattr(space, "spaces", None)
     if isinstance(seen, Mapping) and isinstance(inner, Mapping):

@@ -12,7 +12,8 @@ from tailbound.core.signals import SignalInfo
 from tailbound.envs.base import Environment, Step
 from tailbound.envs.foreign import MASK
 from tailbound.envs.spec import LONGEST_HORIZON, ONE_SCENARIO, EnvSpec, signal_range
-from tailbound.policy.observations import Part, TeamSpec
+from tailbound.policy.observations import TeamSpec
+from tailbound.policy.parts import MOST_MEMBERS, Padded, Part, SetPart
 from tailbound.policy.spaces import Box, MultiDiscrete
 
 
@@ -20,6 +21,13 @@ def split_mask(seen: Any) -> tuple[Any, Array | None]:
     if isinstance(seen, dict) and MASK in seen:
         return {key: value for key, value in seen.items() if key != MASK}, seen[MASK]
     return seen, None
+
+
+def split_sets(values: Any) -> tuple[list[tuple[Any, Array]], list[tuple[Any, Padded]]]:
+    """The arrays and the sets of an observation, each with its path."""
+    leaves = jax.tree.leaves_with_path(values, is_leaf=lambda own: isinstance(own, Padded))
+    sets = [(path, own) for path, own in leaves if isinstance(own, Padded)]
+    return [(path, own) for path, own in leaves if not isinstance(own, Padded)], sets
 
 
 def inspect_environment(env: Environment, horizon: int | None = None) -> EnvSpec:
@@ -56,6 +64,7 @@ def inspect_environment(env: Environment, horizon: int | None = None) -> EnvSpec
         scope=scope,
         scenarios=env.scenarios or (1 if scope == ONE_SCENARIO else None),
         private_rewards=env.private_rewards,
+        differentiable=env.differentiable,
         readings=env.readings,
         totals=env.totals,
         clock=env.clock,
@@ -101,8 +110,29 @@ def _team(env: Environment, index: int, seen: Any) -> TeamSpec:
         raise _broken(env, f"observe gives team {index} a mask, but its actions are continuous")
     if mask is not None and mask.shape != (wanted := (len(agents), actions.outputs)):
         raise _broken(env, f"observe must give team {index} a mask of shape {wanted}")
-    parts = [Part(tuple(map(_plain_key, path)), leaf.shape[1:]) for path, leaf in leaves]
-    return TeamSpec(tuple(agents), tuple(parts), actions, None if mask is None else (MASK,))
+    arrays, sets = split_sets(values)
+    for _, (members, present) in sets:
+        if present.ndim != 2 or any(
+            own.shape[:2] != present.shape for own in jax.tree.leaves(members)
+        ):
+            raise _broken(env, "observe must give a Padded as [agent, slot, ...] and [agent, slot]")
+    if (slots := max((own.mask.shape[1] for _, own in sets), default=1)) > MOST_MEMBERS:
+        raise _broken(env, f"observe gives a set {slots:,} slots, and the most is {MOST_MEMBERS:,}")
+    return TeamSpec(
+        tuple(agents),
+        _parts(arrays, 1),
+        actions,
+        None if mask is None else (MASK,),
+        tuple(
+            SetPart(tuple(map(_plain_key, path)), _parts(jax.tree.leaves_with_path(own.members), 2))
+            for path, own in sets
+        ),
+        slots,
+    )
+
+
+def _parts(leaves: list[tuple[Any, Array]], leading: int) -> tuple[Part, ...]:
+    return tuple(Part(tuple(map(_plain_key, path)), leaf.shape[leading:]) for path, leaf in leaves)
 
 
 def _plain_key(key: Any) -> str | int:

@@ -20,6 +20,7 @@ from tailbound.workers import worker
 
 BUILT_IN = {
     "particles": "tailbound.envs.particles:Particles",
+    "swarm": "tailbound.envs.swarm:Swarm",
     "feeder": "tailbound.envs.feeder:Feeder",
 }
 _PACKAGE = "_beside_spec_"

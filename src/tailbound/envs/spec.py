@@ -31,6 +31,7 @@ class EnvSpec(NamedTuple):
     scenarios: int | None = None  # how many a JAX environment draws from, if it has a record
     continues: bool = False  # whether the task goes on where an episode is cut
     private_rewards: bool = False
+    differentiable: bool = False
     copies: int = 1  # that a batched simulator steps at once
     # These only serve the report. `Environment` describes them.
     readings: Sequence[str] = ()
@@ -45,7 +46,7 @@ class EnvSpec(NamedTuple):
 
     @property
     def critic_size(self) -> int:
-        return self.state_size or sum(len(team.agents) * team.inputs for team in self.teams)
+        return self.state_size or sum(len(team.agents) * team.plain_inputs for team in self.teams)
 
     @property
     def agents(self) -> tuple[str, ...]:

@@ -32,7 +32,9 @@ from tailbound.learn.plan import (
 from tailbound.learn.schedule import Schedule
 from tailbound.learn.segments import SegmentInfo
 from tailbound.learn.state import BatchMetrics, LearnerState, StepInfo, Totals
-from tailbound.policy.networks import MLP, TeamParams
+from tailbound.policy.encoding import EncodedMLP
+from tailbound.policy.networks import MLP, Network, TeamParams
+from tailbound.policy.observations import TeamSpec
 from tailbound.risk.constraints import Constraint
 from tailbound.rollout.compiled.sharding import AXIS, pmean, pmin, to_32_bits
 from tailbound.rollout.faults import NONE, Faults, find_faults
@@ -94,13 +96,18 @@ class Learner:
         )
         return replace(self, env_spec=env_spec, plan=plan)
 
+    def with_slots(self, slots: Sequence[int]) -> Learner:
+        """For each team's sets, whose size Python simulators likewise reveal as they go."""
+        pairs = zip(self.env_spec.teams, slots, strict=True)
+        teams = tuple(team._replace(slots=max(team.slots, count)) for team, count in pairs)
+        return replace(self, env_spec=self.env_spec._replace(teams=teams))
+
     def init(self) -> LearnerState:
         env_spec, settings = self.env_spec, self.plan.settings
         rng, agents, params = np.random.default_rng(settings.seed), len(env_spec.agents), []
         for team in env_spec.teams:
-            sizes = team.inputs, *settings.hidden, team.actions.outputs
-            network = MLP.init(rng, sizes, len(team.agents), settings.weights == "shared")
-            params.append(TeamParams.of(_standard(len(team.agents), team.inputs, 1), network))
+            inputs = _standard(len(team.agents), team.plain_inputs + team.member_inputs, 1)
+            params.append(TeamParams.of(inputs, self.new_network(rng, team)))
         example = blank_trajectories(env_spec, self.signals)
         with users_code("the algorithm's init"):
             own = self.algorithm.init(rng, tuple(own.network for own in params), example)
@@ -116,6 +123,14 @@ class Learner:
             jax.tree.map(np.asarray, to_32_bits(own)),
             self._discounts(),
         )
+
+    def new_network(self, rng: np.random.Generator, team: TeamSpec) -> Network:
+        settings = self.plan.settings
+        shared, steps = settings.weights == "shared", settings.memory * self.env_spec.full_length
+        if team.sets or steps:
+            return EncodedMLP.init(rng, team, settings.hidden, shared, steps)
+        sizes = team.inputs, *settings.hidden, team.actions.outputs
+        return MLP.init(rng, sizes, len(team.agents), shared)
 
     def _discounts(self) -> Array:
         """For each reward and each penalty. They shape advantages, and never a measured risk."""
@@ -162,6 +177,7 @@ class Learner:
 
         `pace` holds the share of training done before `so_far`, and the share of one step.
         """
+        trajectories = trajectories.viewed(self.env_spec.teams)
         held = bool(self.plan.settings.start_from) and state.batches < hyper.held_batches
         schedule = Schedule(state.batches, pace[0] + pace[1] * so_far.totals.steps, held)
         if segments:
@@ -222,11 +238,6 @@ class Learner:
     ) -> tuple[LearnerState, BatchMetrics]:
         """Bring every scale and multiplier up to date."""
         outcomes, lagrangian = trajectories.outcomes, self.lagrangian
-        inputs = [*(team.observations for team in trajectories.teams), trajectories.critic_view]
-        present = [
-            *self.env_spec.by_team(outcomes.acting[:, :, None], 1),
-            outcomes.running[:, None],
-        ]
         taken = state.penalties, timeline.by_limit[0], hyper.aims
         if segments:
             returns, length = segments.returns, segments.length
@@ -240,12 +251,7 @@ class Learner:
                 outcomes.running.sum(0).mean(),
             )
             readings = lagrangian.apply(Penalty.read, *taken)
-        measured = (
-            readings,
-            returns,
-            length,
-            list(map(_input_moments, inputs, present, strict=True)),
-        )
+        measured = readings, returns, length, _input_moments(self.env_spec, trajectories)
         readings, returns, length, (*scalings, view) = pmean(measured)
         # A frozen policy keeps its scaling, and so does one that is retrained or refined.
         share = schedule.lifelong * state.trainable.min() * (not self.plan.settings.start_from)
@@ -302,7 +308,13 @@ def _shapes(tree: Any) -> tuple[Any, list[Any]]:
     return jax.tree.structure(tree), list(map(jnp.shape, jax.tree.leaves(tree)))
 
 
-def _input_moments(values: Array, present: Array) -> Moments:
-    few = np.s_[..., :_ENOUGH_FOR_SCALING]
-    mean, variance = Moments.of(values[few], present[few], (0, 3))
-    return Moments(mean[0], variance[0])
+def _input_moments(env_spec: EnvSpec, trajectories: Trajectories) -> list[Moments]:
+    """Of each team's observations, and last of the critic's view."""
+    few = jax.tree.map(lambda array: array[..., :_ENOUGH_FOR_SCALING], trajectories)
+    acting = env_spec.by_team(few.outcomes.acting[:, :, None], 1)
+    seen = (own.observations for own in few.teams)
+    view = Moments.of(few.critic_view, few.outcomes.running[:, None], (0, 3))
+    return [
+        *map(TeamSpec.moments, env_spec.teams, seen, acting, strict=True),
+        Moments(view.mean[0], view.variance[0]),
+    ]

@@ -12,9 +12,11 @@ import psutil
 
 from tailbound.learn.learner import Learner
 from tailbound.learn.plan import WINDOWS
+from tailbound.policy.encoding import learned_features
 
 _PROGRAM_BYTES = 700_000_000  # Python, JAX and the compiler
 _SAVING_COPIES = 3.5  # of whatever is in a checkpoint, while it is written
+_FOR_EACH_FEATURE, _FOR_EACH_SLOT = 6, 100  # at each step, where a policy has sets or memory
 _CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
 
 
@@ -40,14 +42,23 @@ def shortage(learner: Learner, host_copies: int) -> Shortage | None:
     record += agents + sum(len(signal.components) for signal in learner.signals.values())
     own = learner.algorithm.footprint(stored := record + env_spec.state_size)
     step = 3 * record + 2 * env_spec.critic_size + 10 * (agents + learner.lagrangian.size)
-    for_batch = plan.batch * plan.rows(env_spec) * (step + own.per_step + host_copies * stored)
 
     policy = 0
     for team in teams:
-        sizes = pairwise((team.inputs, *settings.hidden, team.actions.outputs))
+        learned, first = (
+            learned_features(team, settings.hidden, settings.memory),
+            settings.hidden[0],
+        )
+        seen = team.plain_inputs + learned
+        sizes = pairwise((seen, *settings.hidden, team.actions.outputs))
         copies = len(team.agents) if settings.weights == "separate" else 1
         policy += copies * sum(inputs * outputs for inputs, outputs in sizes)
-        policy += len(team.agents) * (2 * team.inputs + settings.hidden[0])
+        policy += copies * settings.memory * first * (seen + first)
+        policy += len(team.agents) * (2 * team.plain_inputs + first)
+        step += len(team.agents) * (
+            _FOR_EACH_FEATURE * learned + _FOR_EACH_SLOT * team.slots * len(team.sets)
+        )
+    for_batch = plan.batch * plan.rows(env_spec) * (step + own.per_step + host_copies * stored)
     windows = min(WINDOWS, plan.batches)  # Each keeps its policy.
     for_weights = _SAVING_COPIES * windows * policy + (9 + 5 * plan.devices) * (
         policy + own.weights

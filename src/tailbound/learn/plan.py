@@ -118,9 +118,14 @@ def make_plan(
         segments, batch_steps, batches = None, batch * length, episodes / batch
     if defaults.minibatch_steps and not settings.minibatches:
         minibatches = max(1, batch_steps // defaults.minibatch_steps)
+    if segments and settings.memory:  # which needs whole columns
+        minibatches = max(n for n in range(1, minibatches + 1) if batch % n == 0)
     reuse = min(defaults.most_epochs, math.ceil(defaults.gradient_steps / batches / minibatches))
     epochs = settings.epochs or reuse
-    small_teams = max(len(team.agents) for team in env_spec.teams) <= _LARGEST_SEPARATE_TEAM
+    # Agents that meet as a set are interchangeable, and more of them may come.
+    small_teams = all(
+        len(team.agents) <= (1 if team.sets else _LARGEST_SEPARATE_TEAM) for team in env_spec.teams
+    )
     if settings.start_from:
         defaults = defaults._replace(action_std=_START_STD)
     rate = settings.learning_rate or defaults.learning_rate

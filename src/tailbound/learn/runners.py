@@ -120,28 +120,44 @@ class HostRunner(Runner):
         env_spec, length = self.learner.env_spec, round(float(state.length))
         drifted = length and not 1 / _DRIFT < length / env_spec.length < _DRIFT
         if drifted and not self.learner.algorithm.fixed_batch:
-            self._resize(env_spec.horizon, length, during)
+            self._adopt(self.learner.resized(env_spec.horizon, length), during)
         plan, actor = self.learner.plan, PolicyActor(jax.device_get(state.params))
         parts = self.collector.collect(
             actor, plan.settings.seed, int(state.batches), plan.batch, plan.repeats, during
         )
         if (longest := max(len(part.outcomes.acting) for part in parts)) > env_spec.horizon:
-            self._resize(_horizon_for(longest, env_spec), plan.length, during)
+            self._adopt(self.learner.resized(_horizon_for(longest, env_spec), plan.length), during)
             state = jax.tree.map(_grown, state, self.learner.init())
-        given = state, concatenate(parts, self.learner.env_spec.horizon), self.learner.hyper, pace
+        played = concatenate(parts, self.learner.env_spec.horizon)
+        given = *self._with_room(state, played, during), self.learner.hyper, pace
         if self.program is None:
             given = jax.device_get(given)  # The state may lie on other devices than it will now.
             step = partial(_step_on_share, self.learner)
             self.program = compile_on(claim_devices(plan.devices), step, PartitionSpec(), *given)()
         return self.program(*given)
 
-    def _resize(self, horizon: int, length: int, during: str) -> None:
-        learner = self.learner.resized(horizon, length)
+    def _with_room(
+        self, state: LearnerState, played: Trajectories, during: str
+    ) -> tuple[LearnerState, Trajectories]:
+        """The slots double when a set outgrows them, since each number costs a compilation."""
+        teams = self.learner.env_spec.teams
+        used = [
+            (own.observations.shape[2] - team.plain_inputs) // (team.member_inputs or 1)
+            for team, own in zip(teams, played.teams, strict=True)
+        ]
+        if any(count > team.slots for count, team in zip(used, teams, strict=True)):
+            self._adopt(
+                self.learner.with_slots([2 ** max(n - 1, 0).bit_length() for n in used]), during
+            )
+            state = jax.tree.map(_grown, state, self.learner.init())
+        return state, played.slotted(self.learner.env_spec.teams)
+
+    def _adopt(self, learner: Learner, during: str) -> None:
         if lack := shortage(learner, 1 + learner.plan.devices):
             raise RunError(
                 f"{during}, a batch of {learner.plan.batch:,} episodes must be padded to "
-                f"{horizon:,} steps, which would need {lack.need}; resume with more memory, "
-                f"or start a new run with a lower {lack.setting}."
+                f"{learner.env_spec.horizon:,} steps, which would need {lack.need}; "
+                f"resume with more memory, or start a new run with a lower {lack.setting}."
             )
         self.learner, self.program = learner, None
 
@@ -179,7 +195,7 @@ class SegmentRunner(HostRunner):
             self._coming = play(int(batch) + 1)  # The workers play on while this batch is learned.
 
         trajectories, info = self._reader.read(parts, penalties)
-        given = state, trajectories, self.learner.hyper, pace, info
+        given = *self._with_room(state, trajectories, during), self.learner.hyper, pace, info
         if self.program is None:
             step = partial(_step_on_share, self.learner)
             self.program = compile_on(claim_devices(1), step, PartitionSpec(), *given)()

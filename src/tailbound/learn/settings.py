@@ -18,6 +18,8 @@ class TrainSettings(Table):
     minutes: Annotated[Positive, Field(le=10**6)] | None = None
     algorithm: str | None = None
     critic: Literal["structured", "augmented", "generic"] = "structured"
+    memory: StrictBool = False
+    pooling: StrictBool | None = None
     dual: Literal["damped", "plain"] = "damped"
     dual_step: Positive | None = None
     seed: Annotated[Whole, Field(ge=0, lt=2**32)] = 0

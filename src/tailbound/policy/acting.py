@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tailbound.core.arrays import Array, Bool, Float
-from tailbound.policy.networks import Dense, Features, TeamParams, dense_layers, standardise
+from tailbound.policy.networks import Dense, Features, TeamParams, dense_layers, gated_step
 from tailbound.policy.spaces import Path, Space, by_leaf
+
+
+class Presence(NamedTuple):
+    """What becomes of each agent's memory at a step."""
+
+    kept: Bool[Array, "... agent 1 sample"]  # not at an episode's start, nor while it is away
+    moving: Bool[Array, "... agent 1 sample"]  # only then does it take in what it sees
 
 
 class TeamInput(NamedTuple):
@@ -19,28 +27,36 @@ class TeamInput(NamedTuple):
     mask: Bool[Array, "agent output sample"] | None
     noise: Float[Array, "agent draw sample"]
     dense: Dense = dense_layers
+    presence: Presence | None = None  # if not every agent goes on and moves
+
+
+def remembered(presence: Presence, carry: Array, gate: Array, candidate: Array) -> Array:
+    return gated_step(carry * presence.kept, gate * presence.moving, candidate)
 
 
 def act(params: TeamParams, given: TeamInput, carry: Any) -> tuple[Array, Features, Any]:
     """The raw actions, the outputs that describe their distribution, and the next carry."""
-    inputs = standardise(params.inputs, given.observations)
-    outputs, carry = params.network.apply(inputs, carry, given.dense)
+    recur = gated_step if given.presence is None else partial(remembered, given.presence)
+    outputs, carry = params.network.apply(
+        params.scaled(given.observations), carry, given.dense, recur
+    )
     return given.space.sample(outputs, given.mask, given.noise, params.temperature), outputs, carry
 
 
 def act_alone(
-    space: Space, params: TeamParams, inputs: Any, mask: Any, noise: Any
-) -> dict[Path, Any]:
-    """The arrays of one agent's actions, with the sample on the first axis of everything."""
+    space: Space, params: TeamParams, inputs: Any, mask: Any, noise: Any, memory: Any = None
+) -> tuple[dict[Path, Any], Any]:
+    """The arrays of one agent's actions and its next memory, with the sample first in each."""
     given = TeamInput(space, inputs.T[None], None if mask is None else mask.T[None], noise.T[None])
-    raw_actions, *_ = act(params, given, params.network.initial_carry(len(inputs)))
-    return {
+    raw_actions, _, carry = act(params, given, () if memory is None else memory.T[None])
+    actions = {
         path: leaf.actions(own)
         .reshape(leaf.draws, -1)
         .T.reshape(-1, *leaf.shape)
         .astype(leaf.dtype)
         for path, leaf, own in by_leaf(space, raw_actions)
     }
+    return actions, None if memory is None else carry.reshape(params.network.memory, -1).T
 
 
 def draw_noise(space: Space, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:

@@ -8,69 +8,68 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tailbound.core.arrays import Array, namespace
+from tailbound.core.arrays import Array, Float, Moments, namespace, padded
+from tailbound.policy.networks import unpacked
+from tailbound.policy.parts import Part, SetPart, at, find
 from tailbound.policy.spaces import Composite, MultiDiscrete, Path, Space, space_from
 
 
-class Part(NamedTuple):
-    """One array of an observation. Categories have `options`: each entry's possible values."""
-
-    path: Path
-    shape: tuple[int, ...]
-    options: tuple[range, ...] = ()
-
-    @property
-    def size(self) -> int:
-        return sum(map(len, self.options)) or math.prod(self.shape)
-
-    def encode(self, values: Array) -> Array:
-        """From `[batch, *shape]` to `[batch, size]`, with one flag for each option."""
-        values = values.reshape(-1, math.prod(self.shape))
-        if not self.options:
-            return values
-        flags = [values[:, i : i + 1] == np.array(o) for i, o in enumerate(self.options)]
-        return namespace(values).concatenate(flags, 1).astype(np.float32)
-
-    def known(self, flags: Array) -> Array:
-        """For each row of encoded categories, whether every entry was one of its options."""
-        return flags.sum(1) == len(self.options)
-
-
 class TeamSpec(NamedTuple):
-    """Agents that observe and act alike."""
+    """Agents that observe and act alike.
+
+    Their inputs are those of the plain parts, and then slots, each with one member of every set.
+    So zeros at the end are empty slots, and a network takes any number of them.
+    """
 
     agents: tuple[str, ...]
     observation: tuple[Part, ...]
     actions: Space
     mask: Path | None
+    sets: tuple[SetPart, ...] = ()
+    slots: int = 1  # to which training pads its sets
+    takes_turns: bool = False  # whether an agent that is not asked to act is only waiting
+
+    @property
+    def plain_inputs(self) -> int:
+        return sum(part.size for part in self.observation)
+
+    @property
+    def member_inputs(self) -> int:
+        return sum(part.size for part in self.sets)
 
     @property
     def inputs(self) -> int:
-        return sum(part.size for part in self.observation)
+        return self.plain_inputs + self.slots * self.member_inputs
 
-    def describe(self, typed: bool = True) -> dict[str, Any]:
-        actions = self.actions.describe()
-        parts = [
-            {"path": list(path), "shape": list(shape), "options": [[o[0], o[-1]] for o in options]}
-            for path, shape, options in self.observation
-        ]
+    def describe(self) -> dict[str, Any]:
+        rare = {"sets": [part.describe() for part in self.sets], "takes_turns": self.takes_turns}
         return {
             "agents": list(self.agents),
-            "observation": parts,
-            "actions": actions if typed else _untyped(actions),
+            "observation": [part.describe() for part in self.observation],
+            "actions": self.actions.describe(),
             "mask": self.mask and list(self.mask),
+        } | {key: value for key, value in rare.items() if value}
+
+    @property
+    def interface(self) -> dict[str, Any]:
+        """All that a policy and a simulator must agree on."""
+        whole = self.describe()
+        return {
+            "observation": whole["observation"] + whole.get("sets", []),
+            "actions": _untyped(whole["actions"]),
+            "mask": whole["mask"],
         }
 
     @classmethod
     def described(cls, team: dict[str, Any]) -> TeamSpec:
-        parts = tuple(
-            Part(
-                tuple(p["path"]), tuple(p["shape"]), tuple(range(a, b + 1) for a, b in p["options"])
-            )
-            for p in team["observation"]
+        return cls(
+            tuple(team["agents"]),
+            tuple(map(Part.described, team["observation"])),
+            space_from(team["actions"]),
+            team["mask"] and tuple(team["mask"]),
+            tuple(map(SetPart.described, team.get("sets", ()))),
+            takes_turns=team.get("takes_turns", False),
         )
-        mask = team["mask"] and tuple(team["mask"])
-        return cls(tuple(team["agents"]), parts, space_from(team["actions"]), mask)
 
     def read(self, seen: Any) -> tuple[Array, Array | None, tuple[int, ...]]:
         """The inputs and the mask as `[sample, feature]`, and the shape of the batch.
@@ -79,17 +78,46 @@ class TeamSpec(NamedTuple):
         """
         columns, batch = [], None
         for part in self.observation:
-            values = np.asarray(_find(seen, part.path), np.float32)
+            values = np.asarray(find(seen, part.path), np.float32)
             batch = values.shape[: values.ndim > len(part.shape)] if batch is None else batch
-            if values.shape != batch + part.shape:
-                raise ValueError(f"has shape {values.shape}{at(part.path)}, not {part.shape}")
-            columns.append(part.encode(values))
-            if part.options and not part.known(columns[-1]).all():
-                raise ValueError(f"has a value outside its discrete space{at(part.path)}")
+            columns.append(part.read(values, batch))
+        if self.sets:
+            slots, batch = self._slots(seen, batch)
+            columns.append(slots.reshape(math.prod(batch), -1))
         assert batch is not None
         inputs = columns[0] if len(columns) == 1 else np.concatenate(columns, 1)
-        mask = read_mask(_find(seen, self.mask), self.actions, batch) if self.mask else None
+        mask = read_mask(find(seen, self.mask), self.actions, batch) if self.mask else None
         return inputs, mask, batch
+
+    def _slots(self, seen: Any, batch: tuple[int, ...] | None) -> tuple[Array, tuple[int, ...]]:
+        found = []
+        for part in self.sets:
+            found.append(part.read(find(seen, part.path), None if batch is None else bool(batch)))
+            batch = found[0].shape[:-2][:1] if batch is None else batch
+            if found[-1].shape[:-2] != batch:
+                raise ValueError(f"has sets in the shape {found[-1].shape[:-2]}{at(part.path)}")
+        slots = max(1, *(own.shape[-2] for own in found))
+        return np.concatenate([padded(own, slots, -2) for own in found], -1), found[0].shape[:-2]
+
+    def outline(self, inputs: Float[Array, "... feature"]) -> Array:
+        """With the slots summed, so that inputs can be compared however they were padded."""
+        if not self.sets:
+            return inputs
+        plain, slots = np.split(inputs, [self.plain_inputs], -1)
+        slots = slots.reshape(*slots.shape[:-1], -1, self.member_inputs)
+        return np.concatenate([plain, slots.sum(-2)], -1)
+
+    def moments(self, inputs: Float[Array, "time agent feature episode"], acting: Array) -> Moments:
+        """As `[agent, feature, 1]`, with one slot for all members. Flags are left as they are."""
+        plain = inputs[..., : self.plain_inputs, :]
+        found, start = [[own[0] for own in Moments.of(plain, acting, (0, 3))]], 0
+        for part in self.sets:
+            _, slots = unpacked(inputs, self.plain_inputs, self.member_inputs)
+            own, start = slots[..., start : start + part.size, :], start + part.size
+            members = Moments.of(own[..., :-1, :], own[..., -1:, :], (0, 2, 4))
+            flag = np.zeros((inputs.shape[1], 1, 1), np.float32)
+            found += [[moment[0, :, 0] for moment in members], [flag, flag + 1]]
+        return Moments(*(namespace(inputs).concatenate(own, 1) for own in zip(*found, strict=True)))
 
 
 def _untyped(space: dict[str, Any]) -> dict[str, Any]:
@@ -148,16 +176,3 @@ def _part_flags(given: Any, space: Space, batch: tuple[int, ...]) -> Array:
 def _require_options(mask: Array, space: Space, batch: tuple[int, ...]) -> None:
     if mask.shape != (wanted := (*batch, space.options)):
         raise ValueError(f"has an action mask of shape {mask.shape}, not {wanted}")
-
-
-def _find(seen: Any, path: Path) -> Any:
-    try:
-        for key in path:
-            seen = seen[key]
-    except (LookupError, TypeError):
-        raise ValueError(f"has nothing{at(path)}") from None
-    return seen
-
-
-def at(path: Path) -> str:
-    return " at " + "".join(f"[{key!r}]" for key in path) if path else ""

@@ -9,17 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from tailbound.core.arrays import Array, Moments, tree_map
+from tailbound.core.arrays import Array, Moments
 from tailbound.core.errors import InputError, suggest
 from tailbound.core.tensors import Damaged, pack, unpack
 from tailbound.policy.acting import act_alone, draw_noise
-from tailbound.policy.networks import NETWORKS, TeamParams
+from tailbound.policy.encoding import EncodedMLP
+from tailbound.policy.fitting import fitted, of_agents, place_of, shares_weights
+from tailbound.policy.networks import MLP, Network, TeamParams
 from tailbound.policy.observations import TeamSpec
 from tailbound.policy.spaces import assembled, usable_noise
 
-# 2 adds temperatures, and 3 the actions' types. A policy keeps the lowest that it needs, and so its
-# digest.
-FORMAT = 3
+# 2 adds temperatures, 3 the actions' types, and 4 sets and memory. A policy keeps the lowest that
+# it needs, and so its digest.
+FORMAT = 4
+NETWORKS: dict[str, type[Network]] = {"dense": MLP, "encoded": EncodedMLP}  # by the stored name
 FILE_NAME = "policy.safetensors"
 
 
@@ -29,7 +32,7 @@ class Policy:
     def __init__(self, teams: Sequence[TeamSpec], params: Sequence[TeamParams]) -> None:
         self.teams, self.params = tuple(teams), tuple(params)
         self.members = {
-            agent: (team, _of_agent(own, index))
+            agent: (team, of_agents(own, [index]))
             for team, own in zip(teams, params, strict=True)
             for index, agent in enumerate(team.agents)
         }
@@ -40,9 +43,17 @@ class Policy:
         return tuple(self.members)
 
     @property
+    def has_memory(self) -> bool:
+        return any(own.network.memory for own in self.params)
+
+    @property
     def digest(self) -> str:
         """The SHA-256 of its file."""
         return hashlib.sha256(self.to_bytes()).hexdigest()
+
+    def start(self, rng: np.random.Generator | None = None) -> PolicyEpisode:
+        """Begin an episode, in which each agent carries its memory from step to step."""
+        return PolicyEpisode(self, self._rng if rng is None else rng)
 
     def act(
         self,
@@ -56,30 +67,25 @@ class Policy:
         There is no greedy mode: the verdict holds for the random policy, and for no other.
         `noise` replaces `rng` with the draws themselves, as the ONNX files take them.
         """
-        rng = self._rng if rng is None else rng
-        return {
-            agent: self._act(str(agent), seen, rng, None if noise is None else noise[agent])
-            for agent, seen in observations.items()
-        }
+        if self.has_memory:
+            raise InputError(
+                "this policy has memory, which policy.act would lose; begin each episode with "
+                "episode = policy.start(rng), and call episode.act at each step."
+            )
+        return self.start(rng).act(observations, noise=noise)
 
-    def _act(self, agent: str, seen: Any, rng: np.random.Generator, noise: Any) -> Any:
-        if agent not in self.members:
-            raise InputError(f"there is no agent '{agent}'; {suggest(agent, self.members)}")
-        team, params = self.members[agent]
-        try:
-            inputs, mask, batch = team.read(seen)
-            if not np.isfinite(inputs).all():
-                raise ValueError("is not finite")
-        except ValueError as error:
-            raise InputError(f"the observation of {agent} {error}.") from None
-        shape = len(inputs), team.actions.draws
-        noise = (
-            draw_noise(team.actions, rng, shape)
-            if noise is None
-            else _given(agent, team, noise, shape)
-        )
-        arrays = act_alone(team.actions, params, inputs, mask, noise)
-        return assembled(team.actions, arrays if batch else {p: a[0] for p, a in arrays.items()})
+    def member(self, agent: str) -> tuple[TeamSpec, TeamParams]:
+        """The team and the weights of one agent, which may be a further one."""
+        if agent in self.members:
+            return self.members[agent]
+        for team, params in zip(self.teams, self.params, strict=True):
+            if (place := place_of(agent, team, shares_weights(params))) is not None:
+                return self.members[team.agents[place]]
+        raise InputError(f"there is no agent '{agent}'; {suggest(agent, self.members)}")
+
+    def fitted(self, teams: Sequence[TeamSpec]) -> tuple[TeamParams, ...]:
+        """The weights for a simulator's agents, or an `InputError` if it has other spaces."""
+        return fitted(self.params, self.teams, teams)
 
     def to_bytes(self) -> bytes:
         teams, tensors, names = (
@@ -96,8 +102,56 @@ class Policy:
             if (temperature != 1).any():
                 tensors[f"team{index}.temperature"] = temperature
         tempered = any(name.endswith(".temperature") for name in tensors)
-        typed = any(team.describe() != team.describe(typed=False) for team in self.teams)
-        return pack({"format": 3 if typed else 1 + tempered, "teams": teams}, tensors)
+        typed = any(team.describe()["actions"] != team.interface["actions"] for team in self.teams)
+        encoded = any(isinstance(own.network, EncodedMLP) for own in self.params)
+        return pack({"format": max(4 * encoded, 3 * typed, 1 + tempered), "teams": teams}, tensors)
+
+
+class PolicyEpisode:
+    """One episode of a policy, or with a batch axis several that advance together."""
+
+    def __init__(self, policy: Policy, rng: np.random.Generator) -> None:
+        self._policy, self._rng = policy, rng
+        self._memory: dict[str, Array | None] = {}
+
+    def act(
+        self, observations: Mapping[Any, Any], *, noise: Mapping[Any, Any] | None = None
+    ) -> dict[Any, Any]:
+        """As `Policy.act`, once for each step, with every agent that acts at that step.
+
+        An agent that is left out has gone, and starts afresh if it comes back. In a game of turns
+        it only waits.
+        """
+        actions, member = {}, self._policy.member
+        memory = {a: own for a, own in self._memory.items() if member(a)[0].takes_turns}
+        for agent, seen in observations.items():
+            draws = None if noise is None else noise[agent]
+            actions[agent], memory[str(agent)] = self._act(str(agent), seen, draws)
+        self._memory = memory  # Only now, so that a refused observation changes nothing.
+        return actions
+
+    def _act(self, agent: str, seen: Any, noise: Any) -> tuple[Any, Array | None]:
+        team, params = self._policy.member(agent)
+        memory = self._memory.get(agent)
+        try:
+            inputs, mask, batch = team.read(seen)
+            if not np.isfinite(inputs).all():
+                raise ValueError("is not finite")
+            if memory is not None and len(memory) != len(inputs):
+                raise ValueError(f"has {len(inputs)} samples, and its episode {len(memory)}")
+        except ValueError as error:
+            raise InputError(f"the observation of {agent} {error}.") from None
+        if memory is None and params.network.memory:
+            memory = np.zeros((len(inputs), params.network.memory), np.float32)
+        shape = len(inputs), team.actions.draws
+        noise = (
+            draw_noise(team.actions, self._rng, shape)
+            if noise is None
+            else _given(agent, team, noise, shape)
+        )
+        arrays, memory = act_alone(team.actions, params, inputs, mask, noise, memory)
+        arrays = arrays if batch else {path: own[0] for path, own in arrays.items()}
+        return assembled(team.actions, arrays), memory
 
 
 def _given(agent: str, team: TeamSpec, noise: Any, shape: tuple[int, int]) -> Array:
@@ -137,7 +191,3 @@ def _params(
     if np.any((temperature := own.get("temperature", 1)) <= 0):
         raise ValueError("a temperature is not positive")
     return TeamParams.of(Moments(own["mean"], own["variance"]), network).at(temperature)
-
-
-def _of_agent(params: TeamParams, index: int) -> TeamParams:
-    return tree_map(lambda array: array if len(array) == 1 else array[index : index + 1], params)

@@ -61,6 +61,10 @@ class PolicyActor(NamedTuple):
     def code(self) -> None:
         return None
 
+    @property
+    def remembers(self) -> bool:
+        return bool(self.params[0].network.memory)
+
     def reset(self, rngs: Sequence[Any]) -> list[Any]:
         return [own.network.initial_carry(len(rngs)) for own in self.params]
 

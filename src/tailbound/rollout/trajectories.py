@@ -2,18 +2,28 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from tailbound.core.arrays import Array, Bool, Float, Int, joined, namespace, tree_map
+from tailbound.core.arrays import Array, Bool, Float, Int, joined, namespace, padded, tree_map
 from tailbound.core.signals import Signal, SignalInfo
 from tailbound.envs.spec import EnvSpec
-from tailbound.policy.networks import TeamParams, standardise
+from tailbound.policy.acting import Presence
+from tailbound.policy.networks import MLP, TeamParams
+from tailbound.policy.observations import TeamSpec
 
 # From a cotangent of the rewards and of the signals' values, each team's gradient in its actions.
 Pullback: TypeAlias = Callable[[tuple[Array, dict[str, Array]]], tuple[Sequence[Array]]]
+
+
+class Past(NamedTuple):
+    """What a memory needs, besides the observations, to run over whole columns again."""
+
+    start: Float[Array, "1 agent unit column"]
+    presence: Presence | None = None  # which the learner adds
 
 
 class Decisions(NamedTuple):
@@ -25,6 +35,9 @@ class Decisions(NamedTuple):
     # A compiled collector keeps these two, which spares the update a forward pass.
     log_prob: Float[Array, "time agent 1 episode"] | None = None
     activations: tuple[Array, ...] = ()
+    # These serve a policy with memory.
+    moving: Bool[Array, "time agent 1 episode"] | None = None  # where some wait for their turn
+    past: Past | None = None
 
 
 class Outcomes(NamedTuple):
@@ -65,10 +78,28 @@ class Trajectories(NamedTuple):
             return self.global_state
         return side_by_side([team.observations for team in self.teams])
 
+    def viewed(self, teams: Sequence[TeamSpec]) -> Trajectories:
+        """With the critic's view settled. It gets no raw sets, in which order would count."""
+        if self.global_state is not None or not any(team.sets for team in teams):
+            return self
+        seen = [own.observations for own in self.teams]
+        return self._replace(global_state=side_by_side(seen, teams))
+
+    def slotted(self, teams: Sequence[TeamSpec]) -> Trajectories:
+        """With the sets padded to the teams' slots."""
+        pairs = zip(self.teams, teams, strict=True)
+        found = (
+            own._replace(observations=padded(own.observations, t.inputs, 2)) for own, t in pairs
+        )
+        return self._replace(teams=tuple(found))
+
     def standardised(self, params: Sequence[TeamParams]) -> Trajectories:
         """With the observations as the policy's networks take them."""
         teams = tuple(
-            team._replace(observations=standardise(own.inputs, team.observations))
+            team._replace(
+                observations=own.scaled(team.observations),
+                activations=team.activations * isinstance(own.network, MLP),
+            )
             for team, own in zip(self.teams, params, strict=True)
         )
         return self._replace(teams=teams, global_state=self.critic_view)
@@ -93,9 +124,17 @@ class Segmenting(NamedTuple):
     horizon: int  # over which the starts of episodes are spread
 
 
-def side_by_side(observations: Sequence[Array]) -> Float[Array, "time 1 feature episode"]:
-    """All agents' observations as one vector."""
-    parts = [own.reshape(len(own), 1, -1, own.shape[-1]) for own in observations]
+def side_by_side(
+    observations: Sequence[Array], teams: Sequence[TeamSpec] = ()
+) -> Float[Array, "time 1 feature episode"]:
+    """All agents' observations as one vector. Given their `teams`, the sets are left out."""
+    if teams:
+        observations = [
+            own[:, :, : t.plain_inputs] for own, t in zip(observations, teams, strict=True)
+        ]
+    parts = [
+        own.reshape(len(own), 1, math.prod(own.shape[1:3]), own.shape[-1]) for own in observations
+    ]
     return namespace(parts[0]).concatenate(parts, 2)
 
 
@@ -130,4 +169,4 @@ def blank_trajectories(env_spec: EnvSpec, signals: Mapping[str, SignalInfo]) -> 
         zeros(1, env_spec.state_size) if env_spec.state_size else None,
         Outcomes(zeros(len(env_spec.agents)), acting, reports),
         FinalStep(zeros(1, env_spec.critic_size), acting) if env_spec.continues else None,
-    )
+    ).viewed(env_spec.teams)

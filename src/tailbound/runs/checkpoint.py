@@ -31,6 +31,7 @@ class Checkpoint(NamedTuple):
     @property
     def spec(self) -> Spec:
         tables = tomllib.loads(self.header["spec"])
+        tables.setdefault("train", {}).setdefault("pooling", False)  # as before there was a choice
         beside = tables.get("env", {}).get("folder")
         return load_spec(tables, {"env.folder": str(self.folder / beside)} if beside else None)
 
@@ -40,6 +41,7 @@ class Checkpoint(NamedTuple):
 
     def restore(self, learner: Learner) -> tuple[Learner, TrainingState]:
         learner = learner.resized(self.header["horizon"], self.header["length"])
+        learner = learner.with_slots(self.header.get("slots") or [1] * len(learner.env_spec.teams))
         blank = TrainingState.init(learner)
         blank = blank._replace(windows=(blank.open_window,) * self.header["windows"])
 
@@ -64,6 +66,7 @@ def save(folder: Path, spec: Spec, learner: Learner, state: TrainingState) -> No
         "spec": spec.to_toml(folder),
         "horizon": learner.env_spec.horizon,
         "length": learner.plan.length,
+        "slots": [team.slots for team in learner.env_spec.teams],
         "segmented": bool(learner.plan.segments),
         "windows": len(state.windows),
         "checksum": _checksum(tensors),

@@ -69,11 +69,11 @@ def equilibrium(
     with TaskFactory.opened(progress, env) as factory:
         factory.suit(policy.teams)
         task, bar = factory.task(spec), factory.bar
-        task.require_fit(policy.teams)
+        trained = policy.fitted(task.env_spec.teams)
         _, learner = plan_run(spec, task, task, history)
         fresh = TrainingState.init(learner)
         # Agents that shared weights each get their own copy.
-        params = jax.tree.map(lambda a, like: a + 0 * like, policy.params, fresh.learner.params)
+        params = jax.tree.map(lambda a, like: a + 0 * like, trained, fresh.learner.params)
         player = task.collector.player(PolicyActor(params), learner.plan.selection_episodes)
         which = Episodes(
             spec.train.seed, Stream.STUDY, learner.check_episodes, "in the equilibrium check"

@@ -5,13 +5,16 @@ from pathlib import Path
 
 from tailbound.core.errors import InputError
 from tailbound.envs.loading import find_function
-from tailbound.learn.algorithms import BUILT_IN, DEFAULT, SAMPLE_EFFICIENT
+from tailbound.envs.spec import EnvSpec
+from tailbound.learn.algorithms import BUILT_IN, DEFAULT, DIFFERENTIATING, SAMPLE_EFFICIENT
 from tailbound.learn.algorithms.base import Algorithm
 from tailbound.learn.delays import Delays, find_delays
 from tailbound.learn.lagrangian.margins import ComingCheck
 from tailbound.learn.learner import Learner
 from tailbound.learn.plan import CANDIDATES, LONG, make_plan
 from tailbound.learn.runners import Runner
+from tailbound.learn.settings import TrainSettings
+from tailbound.policy.fitting import places_in
 from tailbound.policy.spaces import Box
 from tailbound.risk.sizing import require_settleable
 from tailbound.risk.verdicts import error_for_each
@@ -30,6 +33,7 @@ _FEWEST_OFF_POLICY, _MOST_OFF_POLICY = 10_000, 400_000  # steps
 _SHORT = 100  # steps; with shorter episodes PPO needs no more of them
 _SLOW = 1_000  # steps a second in one worker, beside which an update for each step is cheap
 _FEW_EPISODES = 250
+_MOST_JOINT, _MOST_JOINT_ENCODED = 16, 4  # agents that a critic sees side by side
 _FEWEST_TO_LOOK = 100  # episodes; in a shorter run, looking for delays would take too large a part
 
 
@@ -56,12 +60,12 @@ def plan_run(
     env_spec, collector, devices = task.env_spec, task.collector, claim_devices(spec.train.cores)
     given, history = history is not None, history or new_history(spec, task)
     collector.follow(history)
-    judged.require_fit(env_spec.teams)
     steps = training_steps(spec, task)
     algorithm = _algorithm(
         spec, task, name := spec.train.algorithm or _suitable(spec, task, history, steps)
     )
-    settings = spec.train.model_copy(update={"algorithm": name})
+    pooling = algorithm.pools and _pools(spec.train, env_spec)
+    settings = spec.train.model_copy(update={"algorithm": name, "pooling": pooling})
     error = error_for_each(spec.check.confidence, 1, judged.constraints)
     # Where time limits the default, a limit is refused only if no time would do.
     timed = judged.collector.speeds and not spec.check.episodes
@@ -81,6 +85,8 @@ def plan_run(
     paired &= env_spec.copies == 1  # A batch has so many scenarios that their luck evens out.
     shares = len(devices) if algorithm.data_parallel else 1
     plan = make_plan(settings, defaults, env_spec, shares, steps, workers, paired)
+    shared = [plan.settings.weights == "shared" and len(own.agents) > 1 for own in env_spec.teams]
+    places_in(judged.env_spec.teams, env_spec.teams, shared)  # which refuses other spaces
     each = plan.segments.rows if plan.segments else env_spec.length
     if steps < (least := _FEWEST_BATCHES * plan.batch * each + CANDIDATES * env_spec.length):
         raise InputError(
@@ -137,9 +143,11 @@ def _suitable(spec: Spec, task: Task, history: History, steps: int | None) -> st
 
     But its critic learns a record of scenarios by heart, and undoes a start while it is young.
     """
-    if history.key or spec.train.start_from:
-        return DEFAULT
     env_spec, speeds = task.env_spec, task.collector.speeds
+    if env_spec.differentiable and not _refusal(spec, task, _found(spec, DIFFERENTIATING)):
+        return DIFFERENTIATING
+    if history.key or spec.train.start_from or spec.train.memory or spec.train.pooling:
+        return DEFAULT
     continuous = all(isinstance(team.actions, Box) for team in env_spec.teams)
     if not (speeds and steps and continuous and _FEWEST_OFF_POLICY <= steps <= _MOST_OFF_POLICY):
         return DEFAULT
@@ -166,21 +174,36 @@ def _batching(
     return needed or not delays.found, delays
 
 
-def _algorithm(spec: Spec, task: Task, name: str) -> type[Algorithm]:
+def _pools(settings: TrainSettings, env_spec: EnvSpec) -> bool:
+    encoded = settings.memory or any(team.sets for team in env_spec.teams)
+    many = len(env_spec.agents) > (_MOST_JOINT_ENCODED if encoded else _MOST_JOINT)
+    return many if settings.pooling is None else settings.pooling
+
+
+def _found(spec: Spec, name: str) -> type[Algorithm]:
     folder = Path(spec.env.folder or "")
     found = find_function(BUILT_IN[name], None) if name in BUILT_IN else find_function(name, folder)
     if not (isinstance(found, type) and issubclass(found, Algorithm)):
         raise InputError(f"train.algorithm: '{name}' is no subclass of tailbound.Algorithm.")
     if missing := sorted(found.__abstractmethods__):
         raise InputError(f"train.algorithm: '{name}' lacks the method {' and '.join(missing)}.")
-    for team in task.env_spec.teams:
-        if reason := found.refusal(spec.train, team):
-            raise InputError(f'train.algorithm = "{name}" {reason}; use "{DEFAULT}".')
-    if found.needs_gradient and any(limit.tolerate is not None for limit in spec.limits):
-        raise InputError(
-            f'train.algorithm = "{name}" needs a gradient, and the count that tolerate limits has '
-            f'none; use "{DEFAULT}".'
-        )
+    return found
+
+
+def _refusal(spec: Spec, task: Task, algorithm: type[Algorithm]) -> str | None:
+    if spec.train.memory and not algorithm.recurrent:
+        return "cannot train a policy with train.memory"
+    if spec.train.pooling and not algorithm.pools:
+        return "has no critic that train.pooling applies to"
+    if algorithm.needs_gradient and any(limit.tolerate is not None for limit in spec.limits):
+        return "needs a gradient, and the count that tolerate limits has none"
+    reasons = (algorithm.refusal(spec.train, team) for team in task.env_spec.teams)
+    return next(filter(None, reasons), None)
+
+
+def _algorithm(spec: Spec, task: Task, name: str) -> type[Algorithm]:
+    if reason := _refusal(spec, task, found := _found(spec, name)):
+        raise InputError(f'train.algorithm = "{name}" {reason}; use "{DEFAULT}".')
     if not spec.limits and (spec.train.prices or spec.train.sharing):
         raise InputError("train.prices and train.sharing are about limits, and there are none.")
     return found

@@ -82,8 +82,8 @@ class PreparedCheck(NamedTuple):
         cls, factory: TaskFactory, spec: Spec, policy: Policy, run: Path
     ) -> PreparedCheck:
         factory.suit(policy.teams)
-        task, actor = factory.task(spec, for_check=True), PolicyActor(policy.params)
-        task.require_fit(policy.teams)
+        task = factory.task(spec, for_check=True)
+        actor = PolicyActor(policy.fitted(task.env_spec.teams))
         episodes = episodes_for(spec, task, actor)
         return cls(
             spec, task, actor, task.collector.player(actor, episodes), episodes, load_history(run)

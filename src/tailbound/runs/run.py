@@ -21,6 +21,7 @@ from tailbound.learn.loop import TrainingState
 from tailbound.learn.selection import Prospect
 from tailbound.learn.trainer import Trainer
 from tailbound.policy import stored
+from tailbound.policy.fitting import fitted
 from tailbound.rollout.actors import PolicyActor
 from tailbound.rollout.collector import Episodes, Player, Stream
 from tailbound.rollout.history import History
@@ -112,7 +113,7 @@ class Run:
         state = state._replace(ended=state.ended and not extended)
         other = None if judged.collector is task.collector else judged.env_spec
         trainer = Trainer.prepare(task.collector, learner, state, background, other)
-        like = PolicyActor(state.learner.params)
+        like = PolicyActor(fitted(state.learner.params, task.env_spec.teams, judged.env_spec.teams))
         checker = background.submit(judged.collector.player, like, learner.plan.selection_episodes)
         with factory.turn():
             trainer.loop.first_batch()
@@ -195,7 +196,8 @@ class Run:
         folder, spec, judged = self.folder, self.spec, self.judged
         chosen = _Chosen.of(kept) if kept else self._choose()
         policy = stored.load_policy(folder)  # What is judged is the file that ships.
-        episodes = episodes_for(spec, judged, actor := PolicyActor(policy.params))
+        actor = PolicyActor(policy.fitted(judged.env_spec.teams))
+        episodes = episodes_for(spec, judged, actor)
         write(folder / run_folder.SPEC, spec.to_toml(folder).encode())
         self._save()
         plan = f"{policy.digest} on {episodes} episodes of {judged.fingerprint.digest}"

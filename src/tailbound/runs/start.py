@@ -12,6 +12,7 @@ from tailbound.learn.imitation import imitate
 from tailbound.learn.learner import Learner
 from tailbound.learn.loop import TrainingState
 from tailbound.policy import stored
+from tailbound.policy.fitting import shares_weights
 from tailbound.policy.networks import COLD
 from tailbound.risk.bounds import half_width
 from tailbound.rollout.actors import Actor, ControllerActor, PolicyActor
@@ -51,17 +52,14 @@ class Start:
         """With the earlier policy's shape."""
         if self.policy is None:
             return spec
-        task.require_fit(self.policy.teams)
-        weights = [
-            [a for n, a in own.network.to_tensors()[1].items() if "weight" in n]
-            for own in self.policy.params
-        ]
-        shared = any(
-            len(own[0]) < len(t.agents) for own, t in zip(weights, self.policy.teams, strict=True)
-        )
+        teams = task.env_spec.teams
+        self.policy = stored.Policy(teams, self.policy.fitted(teams))
         shape = {
-            "hidden": tuple(a.shape[1] for a in weights[0][:-1]),
-            "weights": "shared" if shared else "separate",
+            "hidden": tuple(
+                own.weight.shape[1] for own in self.policy.params[0].network.layers[:-1]
+            ),
+            "weights": "shared" if any(map(shares_weights, self.policy.params)) else "separate",
+            "memory": self.policy.has_memory,
         }
         for key in shape.keys() & spec.train.model_fields_set:
             if (value := getattr(spec.train, key)) not in (None, shape[key]):
@@ -98,7 +96,7 @@ class Start:
             )
             shown = concatenate(task.collector.demonstrate(self.actor, which))
             teams, std = task.env_spec.teams, plan.hyper.action_std
-            params = imitate(teams, fresh.learner.params, shown, plan.settings.seed, std)
+            params = imitate(task.env_spec, fresh.learner.params, shown, plan.settings.seed, std)
             self.policy = stored.Policy(teams, [own.at(COLD) for own in params])
             steps += int(shown.outcomes.running.sum())
         params = tuple(own.at(1) for own in params)
@@ -112,9 +110,10 @@ class Start:
     def gain(self, prepared: PreparedCheck, checked: Checked, bar: Bar) -> Gain:
         """On the first episodes of the policy's check."""
         ours = checked.evaluation.measured.episode_returns.sum(0)
-        limits, measured, *_ = prepared.beside(
-            checked, self.actor, min(len(ours), _MOST_COMPARED), bar
-        )
+        actor = self.actor
+        if self.policy and actor.code is None:
+            actor = PolicyActor(self.policy.fitted(prepared.task.env_spec.teams))
+        limits, measured, *_ = prepared.beside(checked, actor, min(len(ours), _MOST_COMPARED), bar)
         returns = measured.episode_returns.sum(0)
         gains = ours[: len(returns)] - returns
         return Gain(

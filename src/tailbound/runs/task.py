@@ -63,18 +63,6 @@ class Task(NamedTuple):
     def env_spec(self) -> EnvSpec:
         return self.collector.env_spec
 
-    def require_fit(self, teams: Sequence[TeamSpec]) -> None:
-        """It must have the agents and spaces that a policy was made for."""
-        if len(teams) != (count := len(self.env_spec.teams)):
-            raise InputError(f"the policy has {len(teams)} teams, and the simulator {count}.")
-        for ours, theirs in zip(teams, self.env_spec.teams, strict=True):
-            for key, value in ours.describe(typed=False).items():
-                if value != (other := theirs.describe(typed=False)[key]):
-                    raise InputError(
-                        f"the policy does not fit the check's simulator: its {key} is {value}, "
-                        f"and the simulator's {other}."
-                    )
-
 
 class Built(NamedTuple):
     collector: Collector

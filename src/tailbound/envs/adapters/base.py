@@ -40,6 +40,8 @@ class TimeStep(NamedTuple):
 
 
 class Adapter(ABC):
+    takes_turns = False  # whether agents may be `waiting`
+
     def __init__(self, env: Any) -> None:
         self.env = self.given = env  # `given` stays the user's object if `env` is a conversion
         parameters = signature_of(env.reset).parameters.values()

@@ -35,6 +35,8 @@ def _declared_agents(env: Any) -> list[Any]:
 
 
 class RllibAdapter(Adapter):
+    takes_turns = True
+
     @property
     def possible_agents(self) -> Sequence[Any]:
         return _declared_agents(self.env)

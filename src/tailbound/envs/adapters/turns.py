@@ -26,6 +26,8 @@ class _Info(dict[Any, Any]):
 
 
 class TurnAdapter(ParallelAdapter):
+    takes_turns = True
+
     @property
     def horizon(self) -> None:
         """`max_cycles` counts rounds, and not turns."""

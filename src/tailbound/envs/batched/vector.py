@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,9 @@ import numpy as np
 from tailbound.core.arrays import tree_map
 from tailbound.core.errors import InputError
 from tailbound.envs.adapters.base import layers
-from tailbound.envs.batched.base import Batch, BatchStep, Seen, arrays, stacked
+from tailbound.envs.batched.base import Batch, BatchStep, Seen, arrays
 from tailbound.envs.batched.columns import Columns, Flags, from_rows, from_vector, replaced
-from tailbound.envs.foreign import MASK, is_a, numbers
+from tailbound.envs.foreign import MASK, is_a, member_space, numbers
 
 _AGENT = Batch.agents[0]
 _MASK_METHOD = "action_masks"
@@ -41,16 +41,18 @@ class _OneAgent(Batch):
     def _seen(self, observations: Any, infos: Columns) -> Seen:
         if self._masks and MASK not in infos:
             infos = infos | from_vector({MASK: self._masks()}, self.size)
-        return Seen({_AGENT: arrays(observations)}, {_AGENT: infos})
+        seen = _with_sets_boxed(self.spaces(_AGENT)[0], observations)
+        return Seen({_AGENT: arrays(seen)}, {_AGENT: infos})
 
     def _before_reset(self, shown: Seen, ended: Flags, finals: Any, infos: Columns) -> Seen:
         """With the last observations of the copies that ended."""
         observations = tree_map(np.copy, shown.observations[_AGENT])
 
-        def put(whole: Any, own: Any) -> None:
-            whole[ended] = own
+        def put(copy: int, whole: Any, own: Any) -> None:
+            whole[copy] = own if whole.dtype.hasobject else arrays(own)
 
-        tree_map(put, observations, stacked([arrays(finals[n]) for n in np.flatnonzero(ended)]))
+        for copy in np.flatnonzero(ended).tolist():
+            tree_map(partial(put, copy), observations, finals[copy])
         if MASK in shown.infos[_AGENT]:
             infos = {MASK: shown.infos[_AGENT][MASK]} | infos
         return Seen({_AGENT: observations}, {_AGENT: infos})
@@ -116,6 +118,17 @@ class GymnasiumBatch(_OneAgent):
             observations, info = self.env.reset(options={"reset_mask": last.ended})
             return last.seen.replaced(last.ended, self._seen(observations, self._columns(info)))
         return super().carry_on(last)
+
+
+def _with_sets_boxed(space: Any, seen: Any) -> Any:
+    """A vector gives sets as a tuple over its copies, which would pass for a tuple of parts."""
+    if member_space(space) is not None:
+        return np.fromiter(seen, object, len(seen))
+    if is_a(space, "Dict") and isinstance(seen, Mapping):
+        return {key: _with_sets_boxed(space.spaces.get(key), own) for key, own in seen.items()}
+    if is_a(space, "Tuple") and isinstance(seen, tuple):
+        return tuple(map(_with_sets_boxed, space.spaces, seen))
+    return seen
 
 
 def _by_copy(columns: Any, size: int) -> Any:

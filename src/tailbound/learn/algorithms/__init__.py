@@ -9,4 +9,5 @@ BUILT_IN = {
     "pathwise": f"{__name__}.pathwise:Pathwise",
 }
 DEFAULT = "mappo"
+DIFFERENTIATING = "pathwise"  # for a simulator that vouches for its gradients
 SAMPLE_EFFICIENT = "sac"  # for a simulator whose steps cost more than its updates

@@ -43,6 +43,8 @@ class Algorithm(ABC):
     data_parallel: ClassVar[bool] = False  # whether `update` averages over the devices itself
     pairs: ClassVar[bool] = False  # whether it gains from episodes that share their scenario
     needs_gradient: ClassVar[bool] = False  # of the simulator, as `Batch.pullback`
+    recurrent: ClassVar[bool] = False  # whether it can train a policy with memory
+    pools: ClassVar[bool] = False  # whether its critic can pool over the agents
     fixed_batch: ClassVar[bool] = False  # whether the size of a batch is built into its state
 
     @classmethod

@@ -10,6 +10,8 @@ import jax.numpy as jnp
 from tailbound.core.arrays import Array, Float
 from tailbound.core.signals import Signal
 from tailbound.envs.spec import EnvSpec
+from tailbound.learn.algorithms.minibatches import by_time
+from tailbound.learn.algorithms.unrolling import features_on, flattened, with_past
 from tailbound.learn.lagrangian.lagrangian import Lagrangian, combine
 from tailbound.learn.lagrangian.penalties import Penalty
 from tailbound.learn.lagrangian.timeline import Timeline
@@ -40,7 +42,24 @@ class Batch:
     @cached_property
     def trajectories(self) -> Trajectories:
         """With the observations as the networks take them."""
-        return self.raw.standardised(self.scaling)
+        whole = self.raw.standardised(self.scaling)
+        acting = self.env_spec.by_team(whole.outcomes.acting[:, :, None], 1)
+        teams = (
+            with_past(params.network, own, present, self.timeline.step)
+            for params, own, present in zip(self.scaling, whole.teams, acting, strict=True)
+        )
+        return whole._replace(teams=tuple(teams))
+
+    @cached_property
+    def features(self) -> list[list[Float[Array, "time agent feature episode"]]]:
+        """For each team its plain inputs, and then what its policy makes of sets and the past."""
+        return [
+            [
+                by_time(part, len(own.raw_actions))
+                for part in features_on(params.network, flattened(own))
+            ]
+            for params, own in zip(self.scaling, self.trajectories.teams, strict=True)
+        ]
 
     @property
     def rewards(self) -> Float[Array, "time agent episode"]:

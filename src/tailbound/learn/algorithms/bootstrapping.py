@@ -1,16 +1,16 @@
 """Values for steps that do not come as whole episodes: segments, and a replay buffer's."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 
 from tailbound.core.arrays import Array, Bool, Float, Moments, following, lerp
 from tailbound.learn.algorithms.batch import Batch
-from tailbound.learn.algorithms.critics import Critic, CriticInput, CriticMinibatch
+from tailbound.learn.algorithms.critics import Critic, CriticInput, CriticMinibatch, ValueNetwork
 from tailbound.learn.algorithms.minibatches import by_time, flat
 from tailbound.learn.algorithms.returns import discounted_sums
-from tailbound.policy.networks import MLP, Layer
+from tailbound.policy.networks import Layer
 
 MORE_INPUTS = 1  # a second clock
 
@@ -32,11 +32,12 @@ class ReturnScale(NamedTuple):
     def offset(self, horizons: Array) -> Array:
         return self.rate * horizons + self.residual.mean
 
-    def preserving(self, network: MLP, new: Moments) -> MLP:
+    def preserving(self, network: Any, new: Moments) -> Any:
         """The same values under new moments, as in PopArt (van Hasselt et al., 2016)."""
         old, (weight, bias) = self.residual, network.layers[-1]
         bias = (old.std * bias + old.mean - new.mean) / new.std
-        return MLP((*network.layers[:-1], Layer(weight * (old.std / new.std), bias)))
+        last = Layer(weight * (old.std / new.std), bias)
+        return network._replace(layers=(*network.layers[:-1], last))
 
 
 class Steps(NamedTuple):
@@ -76,8 +77,8 @@ class Steps(NamedTuple):
 
 
 def evaluate_segments(
-    critic: Critic, network: MLP, scale: ReturnScale, batch: Batch, stretch: Array | float
-) -> tuple[MLP, ReturnScale, Float[Array, "time agent column"], CriticMinibatch]:
+    critic: Critic, network: ValueNetwork, scale: ReturnScale, batch: Batch, stretch: Array | float
+) -> tuple[ValueNetwork, ReturnScale, Float[Array, "time agent column"], CriticMinibatch]:
     """The rescaled critic and its scale, each agent's GAE, and what the critic should learn.
 
     A column's last row only lends its value, unless its episode stops there.

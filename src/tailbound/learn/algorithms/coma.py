@@ -32,6 +32,7 @@ _MOST_OPTIONS = 256
 class COMA(MAPPO):
     defaults = Defaults(3_000_000, 4, 0.5, learning_rate=2e-3, entropy=0.3, most_epochs=8)
     segment_defaults = None
+    recurrent = pools = False
 
     @classmethod
     def refusal(cls, settings: TrainSettings, team: TeamSpec) -> str | None:

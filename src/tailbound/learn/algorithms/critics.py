@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -12,14 +13,17 @@ from tailbound.core.arrays import TINY, Array, Bool, Float, Moments, last_step, 
 from tailbound.learn.algorithms.base import Algorithm, Footprint
 from tailbound.learn.algorithms.batch import Batch
 from tailbound.learn.algorithms.minibatches import by_time, flat
+from tailbound.learn.algorithms.pooling import PooledCritic
 from tailbound.learn.algorithms.returns import discounted_sums, generalised_advantages
 from tailbound.learn.lagrangian.lagrangian import combine
 from tailbound.learn.lagrangian.penalties import Penalty
 from tailbound.learn.plan import Hyperparameters
 from tailbound.learn.schedule import Schedule
-from tailbound.policy.networks import MLP, dense_layers, standardise
-from tailbound.rollout.compiled.kernels import fast_relu
+from tailbound.policy.encoding import learned_features
+from tailbound.policy.networks import MLP, standardise
+from tailbound.rollout.compiled.kernels import fast_dense
 from tailbound.rollout.compiled.sharding import pmean
+from tailbound.rollout.trajectories import side_by_side
 
 _WIDEST = 256  # that many heads may make a hidden layer
 _BOOTSTRAP = 0.5  # the weight of each further episode's length, after an episode was cut
@@ -55,6 +59,7 @@ class CriticInput(NamedTuple):
     sharing: Float[Array, "agent 1"]
     discounts: Float[Array, "agent+row 1"]
     clock: Float[Array, "time feature #episode"]
+    features: Sequence[Sequence[Float[Array, "time agent feature episode"]]]  # as `Batch` has them
     actions: Float[Array, "time feature episode"] | None = None  # for a critic of joint actions
     beyond: CriticInput | None = None  # after a cut; its `running` is the streams that go on
 
@@ -78,15 +83,19 @@ class CriticInput(NamedTuple):
             state.sharing.weights,
             state.discounts,
             np.linspace(-1.5, 1.5, steps)[:, None, None],
+            batch.features,
         )
         if final is None:
             return seen
         going_on = jnp.any(final.acting, 1, keepdims=True) & lagrangian.lasting
+        last = last_step(outcomes.running)[:, None]
         beyond = seen._replace(
             view=standardise(state.critic_view, final.global_state),
             so_far=[jnp.zeros_like(part[:1]) for part in so_far],
             running=jnp.concatenate([final.acting, going_on], 1),
             clock=seen.clock[:1],
+            # Those of the last step stand in.
+            features=jax.tree.map(lambda own: (last * own).sum(0, keepdims=True), seen.features),
         )
         return seen._replace(beyond=beyond)
 
@@ -100,9 +109,12 @@ class CriticMinibatch(NamedTuple):
     weights: Bool[Array, "time 1 1 episode"]
 
 
-def value_loss(critic: MLP, minibatch: CriticMinibatch) -> tuple[Array, Array]:
+type ValueNetwork = MLP | PooledCritic
+
+
+def value_loss(critic: ValueNetwork, minibatch: CriticMinibatch) -> tuple[Array, Array]:
     """`E[(V - G^λ)²]`, where `G^λ = V + A^GAE` is the TD(λ) return, in units of the scale."""
-    errors = dense_layers(critic.layers, minibatch.inputs, fast_relu) - minibatch.targets
+    errors = critic.apply(minibatch.inputs, dense=fast_dense)[0] - minibatch.targets
     loss = (minibatch.weights * errors**2).mean()
     return loss, loss
 
@@ -112,39 +124,64 @@ class Critic:
     """Structured: `V_i = V_Ri - w_i λ·V_C`, with a head for each reward and each penalty.
 
     Augmented: a head for each agent's `r - λ·p`, with λ as an input. Generic: the same, without.
+
+    It also sees what each policy remembers, since a value of the state alone is biased for a policy
+    that acts on its history (Baisero and Amato, 2022).
     """
 
     form: str
     sizes: Sequence[int]  # from the inputs to the heads
     horizon: int
     anneals: bool  # whether GAE's λ starts out near 1
+    pooled: Sequence[tuple[int, int]] = ()  # each team's agents and features, if it pools them
+    has_state: bool = False  # whether the simulator gives a view of its own
 
     @classmethod
     def of(cls, algorithm: Algorithm, more_inputs: int = 0, hidden: Sequence[int] = ()) -> Critic:
         env_spec, lagrangian = algorithm.env_spec, algorithm.lagrangian
-        form, hidden = algorithm.plan.settings.critic, hidden or algorithm.plan.settings.hidden
+        settings = algorithm.plan.settings
+        form, hidden = settings.critic, hidden or settings.hidden
         heads = len(env_spec.agents) + lagrangian.size * (form == "structured")
-        inputs = env_spec.critic_size + sum(p.feature_size for p in lagrangian.penalties) + 1
+        teams = [
+            (
+                len(team.agents),
+                team.plain_inputs,
+                learned_features(team, settings.hidden, settings.memory),
+            )
+            for team in env_spec.teams
+        ]
+        inputs = sum(p.feature_size for p in lagrangian.penalties) + 1
         inputs += lagrangian.size * (form == "augmented") + more_inputs
+        anneals = settings.gae_lambda is None
+        if settings.pooling:
+            pooled = [(agents, plain + learned) for agents, plain, learned in teams]
+            sizes = [inputs + env_spec.state_size, max(hidden), heads]
+            return cls(form, sizes, env_spec.horizon, anneals, pooled, bool(env_spec.state_size))
+        inputs += env_spec.critic_size + sum(agents * learned for agents, _, learned in teams)
         widths = [max(width, min(8 * heads, _WIDEST)) for width in hidden]
-        return cls(
-            form,
-            [inputs, *widths, heads],
-            env_spec.horizon,
-            algorithm.plan.settings.gae_lambda is None,
-        )
+        return cls(form, [inputs, *widths, heads], env_spec.horizon, anneals)
 
-    def init(self, rng: np.random.Generator) -> tuple[MLP, ValueScale]:
+    @property
+    def passes(self) -> int:
+        """Of its network, for one sample."""
+        return sum(agents for agents, _ in self.pooled) or 1
+
+    def init(self, rng: np.random.Generator) -> tuple[Any, ValueScale]:
+        """The network is a `ValueNetwork`."""
         zeros = np.zeros((self.horizon, self.sizes[-1], 1), np.float32)
-        return MLP.init(rng, self.sizes), ValueScale(zeros, zeros[0])
+        scale = ValueScale(zeros, zeros[0])
+        if self.pooled:
+            return PooledCritic.init(rng, self.pooled, *self.sizes), scale
+        return MLP.init(rng, self.sizes), scale
 
     def footprint(self, more_per_step: float = 0) -> Footprint:
         weights = sum(inputs * outputs for inputs, outputs in pairwise(self.sizes))
-        return Footprint(1.5 * sum(self.sizes[1:-1]) + more_per_step, weights)
+        activations = sum(self.sizes[1:-1]) * (2 * self.passes if self.pooled else 1)
+        return Footprint(1.5 * activations + more_per_step, weights)
 
     def evaluate(
         self,
-        critic: MLP,
+        critic: ValueNetwork,
         scale: ValueScale,
         seen: CriticInput,
         hyper: Hyperparameters,
@@ -190,4 +227,8 @@ class Critic:
             extras.append(jnp.log1p(ratio(seen.multipliers, seen.units)))
         extras += [] if seen.actions is None else [seen.actions]
         extras = [jnp.broadcast_to(x, (steps, x.shape[-2], episodes))[:, None] for x in extras]
-        return jnp.concatenate([seen.view, *extras], 2, jnp.float32)
+        if self.pooled:
+            own = side_by_side([jnp.concatenate(list(parts), 2) for parts in seen.features])
+            return jnp.concatenate([own, *[seen.view] * self.has_state, *extras], 2, jnp.float32)
+        learned = [side_by_side([part]) for _, *parts in seen.features for part in parts]
+        return jnp.concatenate([seen.view, *learned, *extras], 2, jnp.float32)

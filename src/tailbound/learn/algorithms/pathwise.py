@@ -13,12 +13,12 @@ from tailbound.learn.algorithms.base import Algorithm, Footprint, Networks, Upda
 from tailbound.learn.algorithms.batch import Batch
 from tailbound.learn.algorithms.exploration import scheduled_exploration
 from tailbound.learn.algorithms.minibatches import gradient, pick, split
+from tailbound.learn.algorithms.unrolling import outputs_on
 from tailbound.learn.plan import Defaults
 from tailbound.learn.settings import TrainSettings
 from tailbound.policy.networks import Network
 from tailbound.policy.observations import TeamSpec
 from tailbound.policy.spaces import Box, Composite
-from tailbound.rollout.compiled.kernels import recalling
 from tailbound.rollout.compiled.sharding import pmean
 from tailbound.rollout.trajectories import Decisions, Trajectories
 
@@ -38,7 +38,7 @@ class Pathwise(Algorithm):
 
     defaults = Defaults(3_000_000, batch_factor=0.5, action_std=0.25)
     metrics = ("entropy",)
-    data_parallel = needs_gradient = True
+    data_parallel = needs_gradient = recurrent = True
 
     @classmethod
     def refusal(cls, settings: TrainSettings, team: TeamSpec) -> str | None:
@@ -68,7 +68,13 @@ class Pathwise(Algorithm):
             batch.trajectories.teams, (g / scale for g in in_actions), batch.weights, strict=True
         )
         found = [
-            gradient(_surrogate_loss, network, pick(split(own, 1), 0), team.actions, batch)
+            gradient(
+                _surrogate_loss,
+                network,
+                pick(split(own, 1, self.plan.settings.memory), 0),
+                team.actions,
+                batch,
+            )
             for team, network, own in zip(self.env_spec.teams, networks, samples, strict=True)
         ]
         gradients, entropies = zip(*found, strict=True)
@@ -118,7 +124,7 @@ def _surrogate_loss(
 ) -> tuple[Array, Array]:
     """`-E[g · μ(o) + bonus]` for action gradients `g`, which by the chain rule gives `-∇_θ J`."""
     decisions, in_actions, weights = samples
-    outputs, _ = network.apply(decisions.observations, dense=recalling(decisions.activations))
+    outputs = outputs_on(network, decisions)
     mean, log_std = space.normal(outputs)
     objective = (in_actions * mean).sum(1)
     return -(

@@ -28,13 +28,14 @@ from tailbound.learn.algorithms.minibatches import (
     gradient,
     pick,
     shuffled,
+    shuffled_columns,
     split,
 )
 from tailbound.learn.algorithms.returns import without_scenario_luck
+from tailbound.learn.algorithms.unrolling import flattened, outputs_on
 from tailbound.learn.plan import Defaults
-from tailbound.policy.networks import MLP, Network
+from tailbound.policy.networks import Network
 from tailbound.policy.spaces import Box, Space, pieces
-from tailbound.rollout.compiled.kernels import fast_dense, recalling
 from tailbound.rollout.compiled.sharding import pmean
 from tailbound.rollout.trajectories import Decisions, Trajectories
 
@@ -49,7 +50,7 @@ CRITIC_SAMPLES = 512  # enough for one step of a critic of states
 
 
 class PPOState(NamedTuple):
-    critic: MLP
+    critic: Any  # a ValueNetwork
     scale: Any  # a ValueScale, or on segments a ReturnScale
     kurtosis: Any  # of recent advantages
     optimiser: optimiser.OptState
@@ -77,7 +78,7 @@ class MAPPO(Algorithm):
         critic_learning_rate=1e-3,
     )
     metrics = ("entropy", "KL", "value loss")
-    data_parallel = pairs = True
+    data_parallel = pairs = recurrent = pools = True
 
     @cached_property
     def critic(self) -> Critic:
@@ -149,10 +150,12 @@ class MAPPO(Algorithm):
         if passes > 1 or kept > _MOST_ACTIVATIONS:
             samples = [s._replace(decisions=s.decisions._replace(activations=())) for s in samples]
         if plan.segments:
-            samples, targets = shuffled((samples, targets), batch.key, plan.minibatches)
-        minibatches = [split(own, plan.minibatches) for own in samples]
+            mixed = shuffled_columns if plan.settings.memory else shuffled
+            samples = mixed(samples, batch.key, plan.minibatches)
+            targets = shuffled(targets, batch.key, plan.minibatches)
+        minibatches = [split(own, plan.minibatches, plan.settings.memory) for own in samples]
         parts = 1 if plan.segments else self.critic_parts(*acting.shape[::2])
-        targets = split(targets, plan.minibatches * parts)
+        targets = split(targets, plan.minibatches * parts, weight=self.critic.passes)
 
         def one_pass(index: Array | int, carry: Any) -> Any:
             (*actors, critic), opt_state, _ = carry
@@ -190,8 +193,8 @@ class MAPPO(Algorithm):
 
         On a batch's only pass ρ is 1, and this has the gradient of A2C's `-E[A log π(a)]`.
         """
-        observations, mask, raw_actions, old_log_prob, activations = minibatch.decisions
-        outputs, _ = network.apply(observations, dense=recalling(activations))
+        _, mask, raw_actions, old_log_prob, activations, *_ = minibatch.decisions
+        outputs = outputs_on(network, minibatch.decisions)
         log_prob, entropy = space.log_prob_and_entropy(outputs, mask, raw_actions)
         bonus = batch.hyper.entropy * batch.schedule.decay(2) * entropy
         bonus -= self.regulariser(space, outputs, mask, batch)
@@ -228,7 +231,7 @@ class MAA2C(MAPPO):
 
 
 def _outputs(network: Network, decisions: Decisions) -> Float[Array, "time agent output episode"]:
-    outputs, _ = network.apply(flat(decisions.observations), dense=fast_dense)
+    outputs = outputs_on(network, flattened(decisions))
     return by_time(outputs, len(decisions.raw_actions))
 
 

@@ -45,7 +45,7 @@ class HostActor:
                 (len(agents), *space.shape, episodes),
                 np.float32 if isinstance(space, Box) else np.int32,
             )
-            for agents, _, space, _ in self.teams
+            for agents, _, space, *_ in self.teams
         ]
 
     def _ask(self, carry: Array, *inputs: Any) -> tuple[list[NDArray[Any]], Array]:

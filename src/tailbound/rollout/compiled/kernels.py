@@ -29,9 +29,11 @@ def fast_dense(
     agents, features, samples = inputs.shape
     if len(layers[0].weight) == agents:
         return dense_layers(layers, inputs, activate)
-    first = layers[0]._replace(bias=layers[0].bias.T.repeat(samples, 2))
-    wide = inputs.swapaxes(0, 1).reshape(1, features, -1)
-    outputs = dense_layers((first, *layers[1:]), wide, activate, _matmul)
+    first = layers[0]
+    if len(first.bias) > 1:
+        first = first._replace(bias=first.bias.T.repeat(samples, 2))
+    wide = inputs.swapaxes(0, 1).reshape(1, features, agents * samples)
+    outputs = dense_layers((first, *layers[1:]), wide, activate, matmul)
     return outputs.reshape(-1, agents, samples).swapaxes(0, 1)
 
 
@@ -58,7 +60,7 @@ def recalling(activations: Sequence[Array]) -> Dense:
 
 
 @jax.custom_vjp
-def _matmul(weight: Array, values: Array) -> Array:
+def matmul(weight: Array, values: Array) -> Array:
     """JAX's own gradient comes out with the samples first, and turning it costs as much again."""
     return weight @ values
 
@@ -68,7 +70,7 @@ def _matmul_backward(given: tuple[Array, Array], cotangent: Array) -> tuple[Arra
     return (cotangent[0] @ values.T)[None], (weight.T @ cotangent[0])[None]
 
 
-_matmul.defvjp(lambda *given: (_matmul(*given), given), _matmul_backward)
+matmul.defvjp(lambda *given: (matmul(*given), given), _matmul_backward)
 
 
 @jax.custom_jvp

@@ -8,13 +8,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from tailbound.core.arrays import Array, Int
+from tailbound.core.arrays import Array, Float, Int, padded
 from tailbound.core.signals import Signal
 from tailbound.envs.base import Environment
-from tailbound.envs.inspection import split_mask
+from tailbound.envs.inspection import split_mask, split_sets
 from tailbound.envs.spec import EnvSpec
 from tailbound.policy.acting import TeamInput
 from tailbound.policy.observations import TeamSpec
+from tailbound.policy.parts import Padded
 from tailbound.rollout.actors import Actor, Choice
 from tailbound.rollout.compiled.kernels import recording
 from tailbound.rollout.compiled.sharding import to_32_bits
@@ -102,10 +103,21 @@ def _input(
 ) -> TeamInput:
     values, mask = split_mask(seen)
     agents, episodes = acting.shape
-    parts = [part.reshape(agents, -1, episodes) for part in jax.tree.leaves(values)]
+    arrays, sets = split_sets(values)
+    parts = [part.reshape(agents, -1, episodes) for _, part in arrays]
+    if sets:
+        slots = jnp.concatenate([padded(_slots(own), team.slots, 1) for _, own in sets], 2)
+        parts.append(slots.reshape(agents, -1, episodes))
     values = jnp.where(acting[:, None], jnp.concatenate(parts, 1, jnp.float32), 0)
     mask = None if mask is None else mask.astype(bool)
     return TeamInput(team.actions, values, mask, noise, recording(activations))
+
+
+def _slots(given: Padded) -> Float[Array, "agent slot feature episode"]:
+    present = given.mask.astype(bool)[:, :, None]
+    agents, slots, _, episodes = present.shape
+    parts = [own.reshape(agents, slots, -1, episodes) for own in jax.tree.leaves(given.members)]
+    return jnp.where(present, jnp.concatenate([*parts, present], 2, jnp.float32), 0)
 
 
 def _decided(

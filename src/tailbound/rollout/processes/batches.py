@@ -7,16 +7,17 @@ that end first would favour the short ones.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 
-from tailbound.core.arrays import Array, NDArray, tree_map
+from tailbound.core.arrays import Array, NDArray, stacked_to_fit, tree_map
 from tailbound.envs.batched.base import stacked
 from tailbound.envs.batched.columns import where
 from tailbound.envs.python.randomness import Generators
 from tailbound.envs.python.round import Round
-from tailbound.policy.acting import draw_noise
+from tailbound.policy.acting import Presence, draw_noise
 from tailbound.rollout.actors import Actor, NativeInput, RandomActor
 from tailbound.rollout.processes.recording import (
     ACTOR_STREAM,
@@ -26,6 +27,7 @@ from tailbound.rollout.processes.recording import (
     at_home,
     joined_plays,
     over_time,
+    remembers,
 )
 from tailbound.rollout.scenarios.sampling import SEEDS, EpisodeSampler, Sampling
 from tailbound.rollout.trajectories import FinalStep, side_by_side
@@ -70,7 +72,7 @@ class BatchRecorder(Recorder):
         round_.live = np.isin(np.arange(round_.size), copies)
         self.rng = np.random.default_rng([round_.seed, ACTOR_STREAM])
         self._cut, self._going_on = np.zeros((2, round_.size), bool)
-        self._finals = [np.zeros_like(own) for own in self._observe()[0]]
+        self._finals = np.zeros_like(self._view())
 
     @property
     def cut(self) -> NDArray[Any]:
@@ -83,26 +85,28 @@ class BatchRecorder(Recorder):
             assert generators is not None
             generators.reseed()
             rngs = list(map(np.random.default_rng, self.rng.integers(SEEDS, size=len(copies))))
-        with at_home(actor):
-            carry = actor.reset(rngs)
+        if self.carry is None:
+            with at_home(actor):
+                self.carry = actor.reset(rngs)
         while round_.live.any():
             (seen, masks), live, step = self._observe(), round_.live[copies], round_.steps
             shown = [where(live, own[copies], 0 * own[copies]) for own in seen]
             if not step:
                 self.starts = shown
             noise = [self._noise(team) for team in self.roster.teams]
-            inputs = self.inputs(seen, masks, noise)
+            presence = [Presence(round_.ages > 0, round_.live)] * len(seen) * remembers(actor)
+            inputs = self.inputs(seen, masks, noise, presence)
             if actor.code is None:
-                choices, carry = actor.act(inputs, carry)
+                choices, self.carry = actor.act(inputs, self.carry)
                 raw = [choice.raw_actions[..., copies] for choice in choices]
                 round_.step(self._by_agent(choices))
             else:
                 with at_home(actor):
-                    chosen, carry = actor.act(self._native(), carry)
+                    chosen, self.carry = actor.act(self._native(), self.carry)
                 raw = list(self.raw_actions(chosen)) if decisions else []
                 round_.step(self._among(chosen, RandomActor().act(inputs, None)[0]))
             flags = (None if own is None else own[copies] | ~live[:, None, None] for own in masks)
-            teams = zip(shown, flags, (own.transpose(2, 0, 1) for own in raw), strict=True)
+            teams = zip_longest(shown, flags, (own.transpose(2, 0, 1) for own in raw), ())
             acting = np.repeat(live[:, None], len(self.places), 1)
             yield tuple(teams) if decisions else (), None, acting, *self._results(decisions)
             if round_.steps == step:
@@ -118,7 +122,7 @@ class BatchRecorder(Recorder):
             inputs, flags = zip(
                 *(self.round.observe(a, self.agent_specs[a]) for a in agents), strict=True
             )
-            seen.append(np.stack(inputs, 1))
+            seen.append(stacked_to_fit(inputs).swapaxes(0, 1))
             masks.append(np.stack(flags, 1) if team.mask else None)
         return seen, masks
 
@@ -158,8 +162,7 @@ class BatchRecorder(Recorder):
         self._cut |= round_.live & round_.cut
         going_on = round_.live & round_.going_on
         if decisions and going_on.any():
-            pairs = zip(self._observe()[0], self._finals, strict=True)
-            self._finals = [where(going_on, new, old) for new, old in pairs]
+            self._finals = np.where(going_on, self._view(), self._finals)
             self._going_on |= going_on
         if self.config.tally is not None:
             round_.show(self.config.tally)
@@ -169,5 +172,7 @@ class BatchRecorder(Recorder):
 
     def final_step(self) -> FinalStep:
         acting = np.repeat(self._going_on[self.copies, None], len(self.places), 1)
-        view = side_by_side([over_time(own[self.copies]) for own in self._finals])
-        return FinalStep(view, over_time(acting))
+        return FinalStep(self._finals[..., self.copies], over_time(acting))
+
+    def _view(self) -> Array:
+        return side_by_side(list(map(over_time, self._observe()[0])), self.roster.teams)

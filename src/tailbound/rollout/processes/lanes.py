@@ -13,9 +13,21 @@ from tailbound.core.arrays import Array, joined, tree_map
 from tailbound.rollout.actors import Actor
 from tailbound.rollout.processes.batches import BatchRecorder
 from tailbound.rollout.processes.playing import Lockstep, add_copies, set_up
-from tailbound.rollout.processes.recording import Recorder, WorkerConfig, over_time, scenario
+from tailbound.rollout.processes.recording import (
+    Recorder,
+    WorkerConfig,
+    as_decisions,
+    over_time,
+    remembers,
+)
 from tailbound.rollout.scenarios.sampling import SEEDS, EpisodeSampler, Sampling
-from tailbound.rollout.trajectories import Decisions, Outcomes, Segmenting, Segments, Trajectories
+from tailbound.rollout.trajectories import (
+    Outcomes,
+    Past,
+    Segmenting,
+    Segments,
+    Trajectories,
+)
 from tailbound.workers import worker
 
 
@@ -54,13 +66,31 @@ class Lanes(ABC):
         self.prefixes: list[Any] = [None] * len(job.phases)  # each running episode so far
         self.resets = [sampler.simulator.resets for sampler in samplers]
 
+    @property
+    def width(self) -> int:
+        """How many copies the actor acts in."""
+        return len(self.prefixes)
+
+    @property
+    def lanes(self) -> Any:
+        """Which of them are played."""
+        return slice(None)
+
     @abstractmethod
     def _advance(self, steps: Iterator[Any], job: Job) -> Stretch: ...
 
     def play(self, actor: Actor, job: Job) -> PlayedSegments:
         count, (rows, columns, _) = len(job.phases), job.shape
-        coming = islice(self.recorder.steps(actor, None, True), rows * columns // count)
-        steps, marks, seeds, scenarios, was_cut = self._advance(coming, job)
+        recorder, carries = self.recorder, []
+        recorder.carry = recorder.carry or actor.reset([None] * self.width)
+
+        def coming() -> Iterator[Any]:
+            endless = recorder.steps(actor, None, True)
+            for _ in range(columns // count):
+                carries.append(recorder.carry)
+                yield from islice(endless, rows)
+
+        steps, marks, seeds, scenarios, was_cut = self._advance(coming(), job)
         self.resets = [sampler.simulator.resets for sampler in self.samplers]
 
         teams, state, *results = tree_map(over_time, *steps)
@@ -90,11 +120,16 @@ class Lanes(ABC):
             return rounds.reshape(*rounds.shape[:-2], columns)
 
         acting, rewards = results[:2]
-        played = Trajectories(
-            tuple(Decisions(*t) for t in teams), state, Outcomes(rewards, acting, {})
-        )
-        columned = tree_map(in_columns, (played, step, numbers, last > 0, cut > 0))
-        segments = Segments._make((*columned, self.recorder.outcomes(*so_far)))
+        played = Trajectories(as_decisions(teams), state, Outcomes(rewards, acting, {}))
+        played, *marked = tree_map(in_columns, (played, step, numbers, last > 0, cut > 0))
+        if remembers(actor):
+            firsts = (np.stack(own, -1)[:, :, self.lanes] for own in zip(*carries, strict=True))
+            remembering = (
+                team._replace(past=Past(first.reshape(1, *first.shape[:2], columns)))
+                for team, first in zip(played.teams, firsts, strict=True)
+            )
+            played = played._replace(teams=tuple(remembering))
+        segments = Segments._make((played, *marked, recorder.outcomes(*so_far)))
         return PlayedSegments(self.origin, segments, their_seeds, scenarios, was_cut)
 
 
@@ -108,7 +143,8 @@ class SeparateLanes(Lanes):
             taken.append(step)
             for lane, episode in enumerate(episodes):
                 if episode.steps == 1:
-                    scenarios.append(scenario(episode.scenario, lane, [own[0] for own in step[0]]))
+                    starts = [own[0] for own in step[0]]
+                    scenarios.append(self.recorder.scenario(episode.scenario, lane, starts))
                 last = not episode.now.acting
                 cut = bool(episode.going_on) if last else episode.steps == self.abandon_at[lane]
                 marks.append((episode.steps - 1, last, cut))
@@ -121,6 +157,14 @@ class SeparateLanes(Lanes):
 
 class BatchLanes(Lanes):
     recorder: BatchRecorder
+
+    @property
+    def width(self) -> int:
+        return self.recorder.round.size
+
+    @property
+    def lanes(self) -> Any:
+        return self.recorder.copies
 
     def _advance(self, steps: Iterator[Any], job: Job) -> Stretch:
         round_, copies, taken, marks, scenarios = (
@@ -136,7 +180,8 @@ class BatchLanes(Lanes):
             taken.append(step)
             ages, starts = round_.ages[copies], [own[0] for own in step[0]]
             scenarios += [
-                scenario(None, lane, starts) for lane in np.flatnonzero(ages == 1).tolist()
+                self.recorder.scenario(None, lane, starts)
+                for lane in np.flatnonzero(ages == 1).tolist()
             ]
             cut = np.where(round_.ending, round_.going_on, round_.ages == abandon_at)
             marks.append(np.stack([ages - 1, round_.ending[copies], cut[copies]], 1))

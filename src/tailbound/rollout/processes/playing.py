@@ -5,11 +5,12 @@ from __future__ import annotations
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache, partial
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 
-from tailbound.core.arrays import Array, NDArray, tree_map
+from tailbound.core.arrays import Array, NDArray, padded, tree_map
 from tailbound.envs.adapters.base import layers
 from tailbound.envs.foreign import numbers
 from tailbound.envs.python.episode import LONGEST_UNSTATED, Episode
@@ -17,7 +18,7 @@ from tailbound.envs.python.factory import EnvFactory
 from tailbound.envs.python.observing import observe, with_mask
 from tailbound.envs.python.randomness import Generators
 from tailbound.envs.python.signals import Seen, Tally
-from tailbound.policy.acting import TeamInput, draw_noise
+from tailbound.policy.acting import Presence, draw_noise
 from tailbound.rollout.actors import Actor, NativeInput, RandomActor
 from tailbound.rollout.processes.batches import play_batches
 from tailbound.rollout.processes.recording import (
@@ -28,6 +29,7 @@ from tailbound.rollout.processes.recording import (
     at_home,
     joined_plays,
     over_time,
+    remembers,
 )
 from tailbound.rollout.processes.relaying import runnable
 from tailbound.rollout.scenarios.sampling import SEEDS, EpisodeSampler, Sampling
@@ -175,36 +177,55 @@ class Lockstep(Recorder):
         if generators:
             generators.reseed()
         actions: Sequence[dict[Any, Any]]
-        with at_home(actor):
-            carry, time = actor.reset(self.rngs), 0
+        time, memory = 0, remembers(actor)
+        if self.carry is None:
+            with at_home(actor):
+                self.carry = actor.reset(self.rngs)
         while any(agents := [episode.now.acting for episode in self.episodes]):
             acting, seen, masks = self._observe(agents)
             if not time:
                 self.starts = seen
             state = self._global_state(acting) if decisions else None
+            presence = self._presence(acting) if memory else []
             if actor.code is None:
-                choices, carry = actor.act(self._inputs(seen, masks, time), carry)
+                inputs = self.inputs(seen, masks, self._noise(time), presence)
+                choices, self.carry = actor.act(inputs, self.carry)
                 actions = self._by_agent([choice.actions for choice in choices])
                 raw: Iterable[Array] = (choice.raw_actions for choice in choices)
             else:
                 with at_home(actor):
-                    actions, carry = actor.act(list(map(self._native, self.episodes)), carry)
+                    native = list(map(self._native, self.episodes))
+                    actions, self.carry = actor.act(native, self.carry)
                 raw = self.raw_actions(actions)
-            teams = zip(seen, masks, (own.transpose(2, 0, 1) for own in raw), strict=True)
+            moving = (own.moving.transpose(2, 0, 1) for own in presence)
+            teams = zip_longest(seen, masks, (own.transpose(2, 0, 1) for own in raw), moving)
             yield tuple(teams) if decisions else (), state, acting, *self._step(actions)
             time += 1
 
     def final_step(self) -> FinalStep:
         acting, seen, _ = self._observe([episode.going_on for episode in self.episodes])
         state = self._global_state(acting)
-        view = side_by_side(list(map(over_time, seen))) if state is None else over_time(state)
+        if state is not None:
+            return FinalStep(over_time(state), over_time(acting))
+        view = side_by_side(list(map(over_time, seen)), self.roster.teams)
         return FinalStep(view, over_time(acting))
 
-    def _observe(self, agents: Sequence[Sequence[Any]]) -> tuple[Array, list[Any], list[Any]]:
+    def _presence(self, acting: NDArray[Any]) -> list[Presence]:
+        kept, moving = acting.copy(), acting.copy()
+        for lane, episode in enumerate(self.episodes):
+            kept[lane] &= episode.steps > 0
+            moving[lane, [self.places[agent][2] for agent in episode.now.waiting]] = False
+        cuts = np.cumsum([len(team) for team in self.roster.agents])[:-1]
+        by_team = (np.split(own.T[:, None], cuts) for own in (kept, moving))
+        return list(map(Presence, *by_team))
+
+    def _observe(
+        self, agents: Sequence[Sequence[Any]]
+    ) -> tuple[NDArray[Any], list[Any], list[Any]]:
         """Who is acting, and each team's observations and mask."""
         teams, count = self.roster.teams, len(self.episodes)
         acting = np.zeros((count, len(self.places)), bool)
-        seen = [np.zeros((count, len(t.agents), t.inputs), np.float32) for t in teams]
+        seen: list[Any] = [np.zeros((count, len(t.agents), t.inputs), np.float32) for t in teams]
         masks: list[Any] = [
             t.mask and np.ones((count, len(t.agents), t.actions.outputs), bool) for t in teams
         ]
@@ -212,7 +233,9 @@ class Lockstep(Recorder):
             for agent in agents[lane]:
                 inputs, mask = observe(episode, agent, self.agent_specs.get(agent))
                 team, slot, row = self.places[agent]
-                seen[team][lane, slot], acting[lane, row] = inputs, True
+                if (width := inputs.shape[1]) > seen[team].shape[2]:  # A set needs more slots.
+                    seen[team] = padded(seen[team], width, 2)
+                seen[team][lane, slot, :width], acting[lane, row] = inputs, True
                 if mask is not None:  # With no option allowed, the draw teaches nothing.
                     masks[team][lane, slot] = agent not in episode.now.waiting and mask
         for members, inputs in zip(self.roster.agents, seen, strict=True):
@@ -233,13 +256,13 @@ class Lockstep(Recorder):
             states[lane] = state.ravel()
         return states
 
-    def _inputs(self, seen: list[Array], masks: list[Any], time: int) -> list[TeamInput]:
+    def _noise(self, time: int) -> list[Array]:
         if time % _NOISE_STEPS == 0:
             self.noise = []
-            for agents, _, space, _ in self.roster.teams:
+            for agents, _, space, *_ in self.roster.teams:
                 shape = _NOISE_STEPS, len(agents), space.draws
                 self.noise.append(np.stack([draw_noise(space, r, shape) for r in self.rngs], -1))
-        return self.inputs(seen, masks, [own[time % _NOISE_STEPS] for own in self.noise])
+        return [own[time % _NOISE_STEPS] for own in self.noise]
 
     def _native(self, episode: Episode) -> NativeInput:
         specs = self.agent_specs

@@ -5,18 +5,19 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tailbound.core.arrays import Array, Bool, Int, NDArray, tree_map
+from tailbound.core.arrays import Array, Bool, Int, NDArray, stacked_to_fit, tree_map
 from tailbound.core.signals import Signal
 from tailbound.envs.python.factory import EnvConfig
 from tailbound.envs.python.observing import Roster
 from tailbound.envs.python.randomness import Generators
 from tailbound.envs.python.signals import Source, Tally
-from tailbound.policy.acting import TeamInput, random_action
-from tailbound.rollout.actors import Actor
+from tailbound.policy.acting import Presence, TeamInput, random_action
+from tailbound.rollout.actors import Actor, PolicyActor
 from tailbound.rollout.scenarios.probing import short_digest
 from tailbound.rollout.trajectories import (
     Decisions,
@@ -60,6 +61,7 @@ class Recorder(ABC):
     """Arrays are filled with the episode first, and handed on with it last."""
 
     starts: Sequence[Array]  # each team's first observations
+    carry: Any = None  # the actor's, which lasts from one segment to the next
 
     def __init__(self, config: WorkerConfig, keys: Sequence[int | None]) -> None:
         self.config, self.roster, self.keys = config, config.roster, keys
@@ -85,23 +87,39 @@ class Recorder(ABC):
         steps = list(self.steps(actor, generators, decisions))
         teams, state, acting, rewards, values, reported = tree_map(over_time, *steps)
         trajectories = Trajectories(
-            tuple(Decisions(*team) for team in teams),
+            as_decisions(teams),
             state,
             self.outcomes(acting, rewards, values, reported),
             self.final_step() if decisions and self.config.env.continues else None,
         )
-        keys = [scenario(key, lane, self.starts) for lane, key in enumerate(self.keys)]
+        keys = [self.scenario(key, lane, self.starts) for lane, key in enumerate(self.keys)]
         return Played(trajectories, self.cut, np.array(keys))
 
-    def inputs(self, seen: Sequence[Array], masks: Sequence[Any], noise: Any) -> list[TeamInput]:
+    def scenario(self, key: int | None, lane: int, starts: Sequence[Array]) -> int:
+        """With no record of scenarios, the first observations stand for one."""
+        if key is not None:
+            return key
+        pairs = zip(self.roster.teams, starts, strict=True)
+        return short_digest(b"".join(team.outline(seen[lane]).tobytes() for team, seen in pairs))
+
+    def inputs(
+        self,
+        seen: Sequence[Array],
+        masks: Sequence[Any],
+        noise: Any,
+        presence: Sequence[Presence] = (),
+    ) -> list[TeamInput]:
         return [
             TeamInput(
                 team.actions,
                 own.transpose(1, 2, 0),
                 mask.transpose(1, 2, 0) if team.mask else None,
                 draws,
+                presence=present,
             )
-            for team, own, mask, draws in zip(self.roster.teams, seen, masks, noise, strict=True)
+            for team, own, mask, draws, present in zip_longest(
+                self.roster.teams, seen, masks, noise, presence
+            )
         ]
 
     def outcomes(self, acting: Array, rewards: Array, values: Any, reported: Any) -> Outcomes:
@@ -117,7 +135,7 @@ class Recorder(ABC):
 
     def raw_actions(self, actions: Sequence[dict[Any, Any]]) -> Iterator[Array]:
         """A controller's, as if a policy had drawn them. An agent that is away gets any."""
-        for agents, (*_, space, _) in zip(self.roster.agents, self.roster.teams, strict=True):
+        for agents, (_, _, space, *_) in zip(self.roster.agents, self.roster.teams, strict=True):
             idle = random_action(space, np.random.default_rng(0), None)
             given = np.empty((len(agents), *space.shape, len(actions)), object)
             for slot, lane in np.ndindex(len(agents), len(actions)):
@@ -127,12 +145,15 @@ class Recorder(ABC):
             yield space.raw_actions(given).astype(np.float32)
 
 
-def scenario(key: int | None, lane: int, starts: Sequence[Array]) -> int:
-    """With no record of scenarios, the first observations stand for one."""
-    return short_digest(b"".join(seen[lane].tobytes() for seen in starts)) if key is None else key
+def remembers(actor: Actor) -> bool:
+    return isinstance(actor, PolicyActor) and actor.remembers
+
+
+def as_decisions(teams: Sequence[Any]) -> tuple[Decisions, ...]:
+    return tuple(Decisions(seen, mask, raw, moving=moving) for seen, mask, raw, moving in teams)
 
 
 def over_time(*steps: Array) -> Array:
     """From `[episode, ...]` at each step to `[time, ..., episode]`."""
-    whole = np.array(steps)
+    whole = stacked_to_fit(steps)
     return whole.transpose(0, *range(2, whole.ndim), 1)

@@ -18,6 +18,7 @@ from tailbound.envs.python.signals import Sightings, Source, names_in
 from tailbound.envs.python.snapshots import Snapshot, require_unchanged
 from tailbound.envs.sources import Opened, files_opened, source_of
 from tailbound.policy.observations import TeamSpec, is_binary
+from tailbound.policy.parts import Part, SetPart
 from tailbound.rollout.profiling.ageing import Counters
 from tailbound.rollout.scenarios.probing import MOST_STEPS, SEEN, Prober, Row, Trace
 from tailbound.workers import worker
@@ -68,7 +69,15 @@ class _Surveyor:
         if not parts:
             raise InputError(f"{agent} observes nothing; give it at least one number.")
         masked = isinstance(seen, Mapping) and MASK in seen and space.noise == "uniform"
-        return AgentSpec(TeamSpec((str(agent),), parts, space, (MASK,) if masked else None), False)
+        team = TeamSpec(
+            (str(agent),),
+            tuple(part for part in parts if isinstance(part, Part)),
+            space,
+            (MASK,) if masked else None,
+            tuple(part for part in parts if isinstance(part, SetPart)),
+            takes_turns=self.adapter.takes_turns,
+        )
+        return AgentSpec(team, False)
 
     def _agent_spec(self, episode: Episode, agent: Any) -> AgentSpec | None:
         if agent not in episode.now.observations:
@@ -80,17 +89,18 @@ class _Surveyor:
             self._require_no_new_part(agent, seen, agent_spec)
         in_info = MASK in episode.now.infos.get(agent, ())
         if in_info and not agent_spec.team.mask and has_mask(episode, agent, agent_spec.team):
-            parts = tuple(
-                p._replace(path=("observation", *p.path)) for p in agent_spec.team.observation
-            )
-            agent_spec = AgentSpec(
-                agent_spec.team._replace(observation=parts, mask=(MASK,)), info_mask=True
-            )
+            team = agent_spec.team
+            inside: dict[str, Any] = {
+                key: tuple(p._replace(path=("observation", *p.path)) for p in getattr(team, key))
+                for key in ("observation", "sets")
+            }
+            agent_spec = AgentSpec(team._replace(**inside, mask=(MASK,)), info_mask=True)
         self.agent_specs[agent] = agent_spec
         return agent_spec
 
     def _require_no_new_part(self, agent: Any, seen: Any, agent_spec: AgentSpec) -> None:
-        known = {part.path[agent_spec.info_mask :] for part in agent_spec.team.observation}
+        team, skipped = agent_spec.team, agent_spec.info_mask
+        known = {p.path[skipped:] for p in team.observation} | {p.path[skipped:] for p in team.sets}
         for part in observation_parts(agent, seen, self.adapter.spaces(agent)[0]):
             if part.path not in known:
                 raise InputError(

@@ -39,15 +39,15 @@ class Prober(NamedTuple):
             for agent in episode.now.acting:
                 agent_spec = self.agent_spec(episode, agent)
                 inputs, mask = observe(episode, agent, agent_spec)
-                row[SEEN, str(agent)], masks[agent] = thinned(inputs[0]), (agent_spec, mask)
+                assert agent_spec is not None
+                row[SEEN, str(agent)] = thinned(agent_spec.team.outline(inputs[0]))
+                masks[agent] = agent_spec, mask
             yield row
             if not masks:
                 return
             rng = rng or np.random.default_rng(stream)
             moving = {agent: masks[agent] for agent in episode.now.moving}
-            actions = {
-                a: random_action(s.team.actions, rng, m) for a, (s, m) in moving.items() if s
-            }
+            actions = {a: random_action(s.team.actions, rng, m) for a, (s, m) in moving.items()}
             row = episode.step(actions, self._signals)
 
     def _signals(self, episode: Episode) -> Row:

@@ -33,7 +33,7 @@ class BatchProber:
             actions = {}
             for agent in round_.batch.agents:
                 inputs, mask = round_.observe(agent, own := self.agent_specs[agent])
-                row[SEEN, str(agent)] = thinned(inputs), round_.live
+                row[SEEN, str(agent)] = thinned(own.team.outline(inputs)), round_.live
                 each = random_actions(own.team.actions, rng, mask, round_.size)
                 actions[agent] = stacked(list(each)) if each.dtype.hasobject else each
             yield row

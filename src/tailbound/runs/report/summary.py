@@ -131,10 +131,15 @@ def episode(worst: WorstEpisode) -> str:
     return ", ".join([name, *where, " ".join([f"with {worst.value:.5g}", *peak])])
 
 
+def _shapes(parts: list[dict[str, Any]]) -> str:
+    return ", ".join(str(tuple(part["shape"])) for part in parts)
+
+
 def diagnosis(found: Diagnosis) -> Group:
     lines = []
     for team in found.teams:
-        shapes = ", ".join(str(tuple(part["shape"])) for part in team["observation"])
+        sets = (f"a set of {_shapes(own['member'])}" for own in team.get("sets", ()))
+        shapes = ", ".join(filter(None, [_shapes(team["observation"]), *sets]))
         kind, *settings = (f"{key} {value}" for key, value in team["actions"].items())
         settings += ["a mask"] * bool(team["mask"])
         lines.append(
