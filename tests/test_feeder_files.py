@@ -112,21 +112,34 @@ def test_29_february_is_dropped_and_further_houses_read_ahead(read):
 @pytest.mark.parametrize(
     ("row", "message"),
     [
-        (None, "line 10: 120 minutes have passed"),
-        ("2024-01-11 07:00,1", "line 10: the time repeats"),
-        ("2024-01-11 08:00,", "line 10: '' under 'kW' is empty"),
-        ("2024-01-11 08:00,n/a", "line 10: 'n/a' under 'kW' is not a number"),
-        ("2024-01-11 08:00,-999", "line 10: -999 kW"),
-        ("2024-01-11 08:00,1,5", "line 10: it has 3 cells"),
+        ("2024-01-11 07:00,7", "line 10: the time repeats that of line 9"),
+        ("2024-01-11 08:00,1 kW", "line 10: '1 kW' under 'kW' is not a number"),
+        ("2024-01-11 08:00,-2", "line 10: -2 kW"),
+        ("2024-01-11 08:00,1,5", "line 10: it has more cells"),
+        ("2024-01-11 08:00,1,5,5,5", "line 2: .*in line 9, saw 5"),
         ('2024-01-11 08:00,"1,5"', "line 10: '1,5' under 'kW' has another decimal mark"),
-        ("Total,12", "line 10: 'Total' is not a time"),
+        ("2024-01-41 08:00,1", "line 10: '2024-01-41 08:00' under 'time' is not a time"),
+        ("2204-01-11 08:00,1", "line 10: it is over 50 years"),
     ],
 )
 def test_a_broken_row_is_named(read, row, message):
     rows = lines()
-    rows[9:10] = [row] if row else []
+    rows[9] = row
     with pytest.raises(InputError, match=message):
         read(rows)
+
+
+@pytest.mark.parametrize("cell", [None, "", "n/a", "Null", "-", "-999"])
+@pytest.mark.parametrize("hour", [24, 32, 47])
+def test_a_day_with_a_gap_is_left_out_and_counted(read, cell, hour):
+    header, *rows = lines()
+    rows[hour] = "Total,12" if cell is None else f"{rows[hour].split(',')[0]},{cell}"
+    profiles = read([header, *rows])
+    assert profiles.covered == [10, 12]
+    np.testing.assert_allclose(
+        profiles.loads[[10, 12], ::4].ravel(), np.delete(HOURLY, range(24, 48))
+    )
+    assert "left out for a gap: 1, first 2024-01-12" in profiles.readings[0]
 
 
 def test_what_is_ambiguous_is_not_guessed(read):
@@ -134,6 +147,8 @@ def test_what_is_ambiguous_is_not_guessed(read):
     with pytest.raises(InputError, match=r"line 2.*date_order"):
         read(one_day)
     assert read(one_day, date_order="day_first").covered == [10]
+    with pytest.raises(InputError, match=r"line 50: .*date_order"):
+        read(lines(stamp="%d/%m/%Y %H:%M"), date_order="month_first")
     watts = [f"{row.split(',')[0]};{'1.250' if i % 2 else 980}" for i, row in enumerate(lines())]
     with pytest.raises(InputError, match=r"line 2.*thousands mark"):
         read(["time;W", *watts[1:]])
@@ -157,12 +172,11 @@ def test_the_shipped_weather_is_pvlibs_tmy3_file():
     )
 
 
-def test_a_tmy3_file_may_be_saved_again_but_not_have_gaps(read):
+def test_a_tmy3_file_may_be_saved_again_and_have_gaps(read):
     rows = GREENSBORO.read_text().splitlines()[:50]
     again = [row.replace(",", ";").replace(".", ",") for row in rows]
     np.testing.assert_array_equal(read(again, "weather").outdoor, read(rows, "weather").outdoor)
-    with pytest.raises(InputError, match="line 21: 120 minutes"):
-        read(rows[:20] + rows[21:], "weather")
+    assert read(rows[:20] + rows[21:], "weather").covered == [1]
 
 
 def test_tmy3_temperatures_are_at_their_stamp_and_irradiances_half_an_hour_before():

@@ -97,6 +97,14 @@ def read(tmp_path):
         ("time (GMT+01:00),kW", "@,{kw}", {}),
         ("time,zone,kW", stamp("east") + ",UTC,{kw}", {"load_columns": "kW", **CHICAGO}),
         ("Zone: UTC\ntime,kW", stamp("east") + ",{kw}", {"load_timezone": "UTC", **CHICAGO}),
+        ("time,Produced (Wh),Consumed (Wh),Imported (Wh)", "@,{sun},{wh},1", {}),
+        ("time,kWh,Export kWh,cost,note", "@,{kwh},0,{c},read", {}),
+        ("time,a,voltage,MeterID", "@,{kw},230,7", {"load_unit": "kW"}),
+        ("Consumption (kWh), Start, End", "{kwh}, @+01:00, " + stamp("end") + "+01:00", {}),
+        ("time(UTC),kW", "{west:%Y%m%d:%H%M},{kw}", BERLIN),
+        ("date,time,kW", "{t:%d.%m.%Y,%H:%M}-{end:%H:%M},{kw}", {}),
+        ("period,kW", "@ - " + stamp("end") + ",{kw}", {}),
+        ("time,L1 kW,L2 kW", "@,{kw},0", {"load_columns": ["L1 kW", "L2 kW"], "load_sum": True}),
         ("Saved at 10:00 UTC\ntime,kW", "@,{kw}", {}),
     ],
 )
@@ -114,14 +122,14 @@ def test_clear_loads_are_read_right(read, header, row, options):
         ("time,kW or kWh", "@,{kwh}", {}, "no single clear unit.*load_unit"),
         ("time,kWh", "@,{kwh}", {"load_unit": "kW"}, "in kWh by the file, but in kW"),
         ("time,MW", "@,{kw}", {}, "in MW; give it in kW"),
-        ("time,a_kw,a_kwh", "@,{kw},{kwh}", {}, "not in the unit of 'a_kw'"),
+        ("time,a_kw,a_kwh", "@,{kw},{kwh}", {}, "'a_kw', 'a_kwh' are not in one unit"),
         ("time,house", "@,{kw}", {"load_unit": "W"}, "too little for a house"),
-        ("time,kWh", "@,{total}", {}, "running total"),
         ("time,kWh", "@,{today}", {"yearly_kwh": 3000}, "running total"),
-        ("time,Produced (Wh),Consumed (Wh)", "@,0,{wh}", {}, "'Produced.*load_columns"),
-        ("time,kWh,Export kWh", "@,{kwh},0", {}, "'Export kWh'.*load_columns"),
-        ("time,a,voltage", "@,{kw},230", {"load_unit": "kW"}, "'voltage'.*load_columns"),
-        ("time,a,MeterID", "@,{kw},7", {"load_unit": "kW"}, "'MeterID'.*load_columns"),
+        ("time,kWh", "@,{total}", {}, "running total.*load_stamps"),
+        ("time,kW", "@,{total}", {}, "running total.*load_totals"),
+        ("time,kWh,Export kWh", "@,{kwh},{kilosun}", {}, "'Export kWh'.*load_columns"),
+        ("time,Produced (Wh),Imported (Wh)", "@,{sun},{wh}", {}, "'Produced.*load_columns"),
+        ("x,time,a", "7,@,{kw}", {"load_unit": "kW"}, "'x' stands before the time"),
         ("time,eur_per_kwh", "@,{kw}", {"load_columns": "eur_per_kwh"}, "no unit of load"),
         ("time,L1 kW,L2 kW", "@,{kw},{kw}", {}, "may measure the same house"),
         ("time,total kW,oven kW", "@,{kw},{kw}", {}, "may measure the same house"),
@@ -131,8 +139,6 @@ def test_clear_loads_are_read_right(read, header, row, options):
         ("Zone: UTC\ntime,kW", stamp("west") + ",{kw}", BERLIN, "mentions UTC.*load_timezone"),
         ("time,kW", "@Z,{kw}", {"load_timezone": "standard"}, "state their own zone"),
         ("date,kW", "{t:%Y-%m-%d},{kw}", {}, "no time of day"),
-        ("time(UTC),kW", "{t:%Y%m%d:%H%M},{kw}", {}, "20230113:0000, which are not read"),
-        ("day,00:00-00:15,00:15-00:30", "{t:%Y-%m-%d},1,1", {}, "each row is a day"),
     ],
 )
 def test_loads_in_doubt_are_refused(read, header, row, options, message):
@@ -140,16 +146,10 @@ def test_loads_in_doubt_are_refused(read, header, row, options, message):
         read(options, loads=table(header, row))
 
 
-def test_faults_among_the_rows_are_named(read):
-    header, *rows = table("time,use,unit", "@,{kwh},kWh")
-    for changed, message in (
-        (rows[::-1], "newest to oldest"),
-        ([rows[0].replace("0.1", "n/a"), *rows[1:]], "line 2: 'n/a' under 'use'"),
-        (rows + rows, "line 290: .*a column for each house"),
-        ([*rows[:-1], rows[-1].replace("kWh", "Wh")], "line 289: 'Wh' follows 'kWh'"),
-    ):
-        with pytest.raises(InputError, match=message):
-            read({"load_columns": "use"}, loads=[header, *changed])
+def test_a_column_of_units_has_one_unit(read):
+    *rows, last = table("time,use,unit", "@,{kwh},kWh")
+    with pytest.raises(InputError, match=r"line 289: 'Wh' under 'unit' follows 'kWh'.*load_rows"):
+        read({}, loads=[*rows, last.replace("kWh", "Wh")])
 
 
 def test_hours_from_one_o_clock_need_their_meaning_stated(read):
@@ -236,7 +236,9 @@ def test_epw_temperatures_are_at_their_stamp_and_its_clock_must_fit_its_place(re
     assert_true_weather(read({"weather_timezone": "UTC", **BERLIN}, "site.epw", weather=in_utc), 2)
     gap = epw()
     gap[10] = "1999,1,12,3,0,?,99.9" + ",0" * 28
-    with pytest.raises(InputError, match=r"line 11: 99\.9 °C"):
+    assert read({}, "site.epw", weather=gap).covered == [12, 13, 14, 15]
+    gap[10] = gap[10].replace("99.9", "80")
+    with pytest.raises(InputError, match="line 11: 80 °C"):
         read({}, "site.epw", weather=gap)
     with pytest.raises(InputError, match=r"site\.epw"):
         read({}, "site.epw", weather=epw()[:8])

@@ -67,6 +67,11 @@ def build(given: Any, options: Mapping[str, Any], folder: str | None = None) -> 
         if options:
             raise InputError("options cannot change a finished simulator; pass its class as env=.")
         return given
+    # A spec holds a DataFrame as a `Frame`, which is text too.
+    options = {
+        k: v.to_pandas() if isinstance(v, str) and hasattr(v, "to_pandas") else v
+        for k, v in options.items()
+    }
     paths = {
         key: str(Path(folder, options[key]))
         for key in getattr(given, "path_options", ())

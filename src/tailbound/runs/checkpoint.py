@@ -33,7 +33,8 @@ class Checkpoint(NamedTuple):
         tables = tomllib.loads(self.header["spec"])
         tables.setdefault("train", {}).setdefault("pooling", False)  # as before there was a choice
         beside = tables.get("env", {}).get("folder")
-        return load_spec(tables, {"env.folder": str(self.folder / beside)} if beside else None)
+        spec = load_spec(tables, {"env.folder": str(self.folder / beside)} if beside else None)
+        return spec.with_frames(self.folder)
 
     @property
     def segmented(self) -> bool:

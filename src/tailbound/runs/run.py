@@ -122,6 +122,7 @@ class Run:
         return cls(factory, spec, folder, judged, history, trainer, checker, spent, start)
 
     def open(self) -> None:
+        self.spec.save_frames(self.folder)
         write(self.folder / run_folder.SPEC, self.spec.to_toml(self.folder).encode())
         packages, devices = (
             ("tailbound", "jax", "jaxlib", "numpy", "scipy"),

@@ -13,6 +13,7 @@ from pydantic import Field, StrictBool, ValidationError, field_validator
 
 from tailbound.core.errors import InputError
 from tailbound.core.files import read_tables
+from tailbound.core.frames import Frame, save_frames, with_frames
 from tailbound.core.tables import Count, Number, Positive, Table, sentence
 from tailbound.envs.spec import LONGEST_HORIZON
 from tailbound.learn.settings import TrainSettings
@@ -71,12 +72,27 @@ class Spec(Table):
         folder = folder or Path(self.env.folder or "")
         values = [*self.env.options.values(), *self.check.options.values()]
         values = [one for v in values for one in (v if isinstance(v, list) else [v])]
-        paths = [folder / v for v in values if isinstance(v, str) and not Path(v).is_absolute()]
+        names = [v for v in values if isinstance(v, str) and not isinstance(v, Frame)]
+        paths = [folder / name for name in names if not Path(name).is_absolute()]
         return list(filter(os.path.isfile, paths))  # which, unlike Path's, takes any text
 
     def placed(self, folder: str | None) -> Spec:
         """With its simulator in another folder."""
         return self.model_copy(update={"env": self.env.model_copy(update={"folder": folder})})
+
+    def with_frames(self, home: Path | None) -> Spec:
+        """With its DataFrames under their names, and those that it names read from `home`."""
+        tables = {"env": self.env, "check": self.check}
+        changes = {
+            key: table.model_copy(update={"options": with_frames(table.options, home)})
+            for key, table in tables.items()
+            if table.options
+        }
+        return self.model_copy(update=changes)
+
+    def save_frames(self, home: Path) -> None:
+        for table in (self.env, self.check):
+            save_frames(table.options, home)
 
     def to_toml(self, home: Path | None = None) -> str:
         """For a file in the folder `home`, from which the simulator's folder is then counted."""
@@ -99,14 +115,14 @@ type SpecLike = Spec | Mapping[str, Any] | str | os.PathLike[str]
 
 def load_spec(source: SpecLike, overrides: Mapping[str, Any] | None = None) -> Spec:
     """Overrides have dotted keys, such as `train.steps` or `limits[0].at_most`."""
-    folder = Path.cwd()
+    folder, home = Path.cwd(), None
     if isinstance(source, Spec):
         tables = source.model_dump(exclude_none=True, exclude_unset=True)
     elif isinstance(source, Mapping):
         tables = copy.deepcopy(dict(source))
     else:
         tables = read_tables(Path(source), "TOML", LARGEST_FILE)
-        folder = Path(source).absolute().parent
+        folder = home = Path(source).absolute().parent
     for key, value in (overrides or {}).items():
         if (
             key in _OTHER_BUDGET
@@ -119,6 +135,7 @@ def load_spec(source: SpecLike, overrides: Mapping[str, Any] | None = None) -> S
         spec = Spec.model_validate(tables)
     except ValidationError as error:
         raise InputError(sentence(error)) from None
+    spec = spec.with_frames(home)
     beside, folder = folder, (folder / (spec.env.folder or "")).resolve()
     if spec.train.start_from and not spec.train.start_rule:
         places = (base / spec.train.start_from for base in (Path.cwd(), beside))

@@ -1,11 +1,18 @@
-"""The options of the feeder task that name its records of loads and weather, and describe them."""
+"""The options that name and describe the feeder's records of loads, weather and prices."""
 
 import os
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import available_timezones
 
-from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainValidator,
+    StrictBool,
+    model_validator,
+)
 
 from tailbound.core.tables import Positive, Table
 
@@ -37,16 +44,34 @@ Record = Annotated[Any, PlainValidator(as_record)]
 _Zone = Annotated[str, AfterValidator(_known_zone)]
 _FileZone = Annotated[str, AfterValidator(lambda z: z if z == STANDARD else _known_zone(z))]
 _Names = Annotated[tuple[str, ...], BeforeValidator(as_list), Field(min_length=1)]
+_Rows = dict[
+    str,
+    Annotated[
+        tuple[str, ...], BeforeValidator(lambda v: [*map(str, as_list(v))]), Field(min_length=1)
+    ],
+]
+_PriceUnit = Literal["EUR/kWh", "EUR/MWh", "ct/kWh"]
+_DESCRIBED = {  # the start of an option's name, and the records that it may describe
+    "load_": ("loads",),
+    ("weather_", "temperature_", "irradiance_"): ("weather",),
+    "tariff_": ("tariff",),
+    "export_price_": ("export_price",),
+    "price_": ("tariff", "export_price"),
+}
 
 
 class FileOptions(Table):
-    loads: Path | None = None
+    loads: Record | None = None
     load_columns: _Names | None = None
+    load_rows: _Rows | None = None
+    load_sum: StrictBool | None = None
+    load_totals: StrictBool | None = None
     load_unit: Literal["kW", "W", "kWh", "Wh"] | None = None
     load_stamps: Literal["start", "end"] | None = None
     load_timezone: _FileZone | None = None
     yearly_kwh: Annotated[Positive, Field(le=1e8)] | None = None
-    weather: Path | None = None
+    weather: Record | None = None
+    weather_rows: _Rows | None = None
     temperature_column: str | None = None
     irradiance_column: str | None = None
     temperature_unit: Literal["C", "F", "K"] | None = None
@@ -56,9 +81,10 @@ class FileOptions(Table):
     weather_stamps: Literal["start", "end", "instant"] | None = None
     weather_timezone: _FileZone | None = None
     tariff_column: str | None = None
-    tariff_unit: str | None = None
+    tariff_unit: _PriceUnit | None = None
     export_price_column: str | None = None
-    export_price_unit: str | None = None
+    export_price_unit: _PriceUnit | None = None
+    price_rows: _Rows | None = None
     price_stamps: Literal["start", "end"] | None = None
     price_timezone: _FileZone | None = None
     date_order: Literal["day_first", "month_first"] | None = None
@@ -66,15 +92,10 @@ class FileOptions(Table):
 
     @model_validator(mode="after")
     def _files_for_their_options(self) -> Self:
-        for file, keys in (
-            ("loads", ("load_columns", "load_unit", "load_stamps", "load_timezone")),
-            ("weather", ("temperature_column", "temperature_unit", "weather_stamps")),
-            ("weather", ("irradiance_column", "irradiance_unit", "weather_timezone")),
-        ):
-            for key in keys:
-                if getattr(self, key) is not None and getattr(self, file) is None:
-                    raise ValueError(f"{key} describes a file, but no '{file}' is given.")
-        for key in ("load_timezone", "weather_timezone"):
-            if getattr(self, key) not in (None, STANDARD) and self.timezone is None:
+        for key in (key for key in FileOptions.model_fields if getattr(self, key) is not None):
+            for start, files in _DESCRIBED.items():
+                if key.startswith(start) and not any(is_record(getattr(self, f)) for f in files):
+                    raise ValueError(f"{key} describes a file, but '{files[0]}' names none.")
+            if key.endswith("_timezone") and getattr(self, key) != STANDARD and not self.timezone:
                 raise ValueError(f"{key} needs 'timezone' too, the zone of the houses.")
         return self

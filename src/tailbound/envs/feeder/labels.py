@@ -24,6 +24,12 @@ IRRADIANCE_UNITS = {
         ("J", "cm"),
     ]
 }
+_MONEY = r"(?<!c )(€|\$|£|euros?|eur|usd|gbp|chf|aud|cad|nzd|[dn][ko]k|sek|kr|pln|czk|huf|ron)"
+PRICE_UNITS = {  # EUR stands for any currency
+    "EUR/kWh": rf"{_MONEY} (/ |per )?k ?wh",
+    "EUR/MWh": rf"{_MONEY} (/ |per )?m ?wh",
+    "ct/kWh": r"(c|ct|cts|(euro)?cents?|¢|p|pence|rp|[øöo]re)( €)? (/ |per )?k ?wh",
+}
 
 _NO_LOAD_UNIT = (
     r"\b([km]? ?v ?arh?|[km] ?v ?ah?|hz|volts?|amps?|amperes?|eur|usd|gbp|chf|cents?)\b"
@@ -31,8 +37,10 @@ _NO_LOAD_UNIT = (
 )
 _NO_LOAD_WORD = (
     r"\b(produc\w*|generat\w*|pv|solar|yield|export\w*|return\w*|inject\w*|feed ?in|to grid"
-    r"|\w*einspeis\w*|\w*erzeug\w*|terug\w*|batter\w*|(dis)?charged|soc|reactive|apparent|qload"
-    r"|\w*price\w*|\w*preis|costs?|kosten|co2|carbon|emissions?|savings)\b"
+    r"|\w*einspeis\w*|\w*erzeug\w*|terug\w*|batter\w*|(dis)?charged|savings)\b"
+)
+_NO_POWER = (
+    r"\b(soc|reactive|apparent|qload|\w*price\w*|\w*preis|costs?|kosten|co2|carbon|emissions?)\b"
 )
 # Beside a unit of power these may describe a load, as in "Current power (W)".
 _OTHER_QUANTITY = (
@@ -47,12 +55,14 @@ _PART = r"\b(total|sum|gesamt|import\w*|grid|net|phase|min|max|l[123]|t[12])\b"
 def tokenised(label: str) -> str:
     """Lower case, with one space between words, also those of `meanPowerKW` and `W/m²`."""
     label = re.sub(r"(?<=[a-z])(?=[A-Z]|kW)", " ", label.replace("[", "("))
-    return " ".join(re.findall(r"[^\W_]+|[(/€$£%°]", normalize("NFKC", label).casefold()))
+    return " ".join(re.findall(r"[^\W_]+|[(/€$£¢%°]", normalize("NFKC", label).casefold()))
 
 
 def units_in(label: str, spellings: Mapping[str, str]) -> list[str]:
     """Words are read once, from the left, so that `k wh` is not `wh` too."""
-    pattern = "|".join(rf"(?P<_{n}>\b(?:{each})\b)" for n, each in enumerate(spellings.values()))
+    pattern = "|".join(
+        rf"(?P<_{n}>(?<!\w)(?:{each})\b)" for n, each in enumerate(spellings.values())
+    )
     units = list(spellings)
     found = (str(match.lastgroup) for match in re.finditer(pattern, tokenised(label)))
     return list(dict.fromkeys(units[int(group[1:])] for group in found))
@@ -64,10 +74,32 @@ def has_another_unit(label: str) -> bool:
     return not units_in(label, LOAD_UNITS) and bool(re.search(r"[(\[]k?V[)\]]|\[A\]", label))
 
 
-def names_no_load(label: str) -> bool:
+def is_no_power(label: str) -> bool:
+    """Whether a column holds something other than active power or energy."""
     text = tokenised(label)
     other = re.search(_OTHER_QUANTITY, text) and not units_in(label, LOAD_UNITS)
-    return bool(other or re.search(_NO_LOAD_WORD, text)) or has_another_unit(label)
+    return bool(other or re.search(_NO_POWER, text)) or has_another_unit(label)
+
+
+def names_no_load(label: str) -> bool:
+    return is_no_power(label) or bool(re.search(_NO_LOAD_WORD, tokenised(label)))
+
+
+def gross_consumption(labels: Sequence[str]) -> int | None:
+    """The place of the house's own use, among a PV system's production, import and export."""
+    texts = [tokenised(label) for label in labels]
+    own = [
+        text for text in texts if not re.search(rf"{_NO_LOAD_WORD}|import|grid|self|eigen", text)
+    ]
+    produces = any(re.search("produc|generat|erzeug", text) for text in texts)
+    found = produces and len(own) == 1 and re.search("consum|verbrauch", own[0])
+    return texts.index(own[0]) if found else None
+
+
+def listed(noun: str, names: Sequence[str], most: int = 5) -> str:
+    shown = ", ".join(f"'{name}'" for name in names[:most])
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return f"{noun}{'s' * (len(names) != 1)} {shown}{more}"
 
 
 def parts_of_one_load(labels: Sequence[str]) -> bool:

@@ -1,133 +1,167 @@
 """Read the user's base loads, and refuse what may be something else."""
 
 import re
-from pathlib import Path
 
 import numpy as np
 
 from tailbound.core.arrays import NDArray
-from tailbound.core.errors import InputError
 from tailbound.envs.feeder import labels
-from tailbound.envs.feeder.options import FeederOptions
-from tailbound.envs.feeder.sheet import Sheet, at_line, column_key, require_within
-from tailbound.envs.feeder.stamps import TimeAxis, TimeSeries, read_time_axis
+from tailbound.envs.feeder.file_options import FileOptions
+from tailbound.envs.feeder.records import DAY, Record, Series, Values
+from tailbound.envs.feeder.sheet import Sheet, column_key
+from tailbound.envs.feeder.stamps import read_record, settled
 
 _SIMBENCH_HOUSEHOLD = r"h0\w+pload"
 _LARGEST_LOAD = 500  # kW
 _SMALLEST_MEAN = 0.01  # kW, over all profiles: less than a router
 _CHOOSE = "name the loads in env.options.load_columns"
-_MOST_NAMED = 5
+_CHOOSE_ROWS = "choose the rows of the loads with env.options.load_rows"
 
 
-def read_loads(path: Path, options: FeederOptions) -> tuple[TimeSeries, bool]:
+def read_loads(options: FileOptions, houses: int) -> tuple[Record, bool]:
     """The mean kW in each interval, and whether they are SimBench's shapes, which have no unit."""
-    sheet = Sheet(path)
-    columns = _columns(sheet, options)
+    sheet = Sheet(options.loads, "the DataFrame of loads")
+    sheet.keep(options.load_rows, "load_rows")
+    chosen = [sheet.column(name, "load_columns") for name in options.load_columns or ()]
+    chosen = chosen or sheet.unfolded
+    others = [column for column in sheet.other_columns if column not in chosen]
+    in_rows = sheet.unit_in_rows(labels.LOAD_UNITS, _CHOOSE_ROWS)
+    meter = _meter_column(sheet, others, options)
+    columns = chosen or _columns(sheet, [c for c in others if c != meter], bool(in_rows))
     names = [sheet.header[column] for column in columns]
-    axis = read_time_axis(sheet, options, "load")
-    cells = sheet.cells(columns)
-    values = sheet.numbers(cells)
-    for name, column in zip(names, values.T, strict=True):
-        _refuse_non_load(path, name, column, axis, bool(options.load_columns))
-
     shapes = all(column_key(name).endswith("pload") for name in names) and not options.load_unit
     scaled = shapes or options.yearly_kwh is not None
-    units = _units(sheet, columns, options, scaled)
-    if not scaled:
-        values = values * np.array([_kilowatts(unit, axis.step) for unit in units])
-    limits = (0, np.inf if scaled else _LARGEST_LOAD)
-    for name, column in zip(names, values.T, strict=True):
-        require_within(path, cells.index, column, limits, f"kW under '{name}' (see load_unit)")
-        if scaled and not column.any():
-            raise InputError(f"{path}: '{name}' is all zeros, and cannot be scaled to yearly_kwh.")
-    unit = " and ".join(dict.fromkeys(units))
-    if not scaled and 0 < values.mean() < _SMALLEST_MEAN:
-        raise InputError(
-            f"{path}: read in {unit}, the loads average {1000 * values.mean():.2g} W, too little "
-            "for a house; correct the unit or set env.options.yearly_kwh."
+    units = [_unit(sheet, column, in_rows, options, scaled) for column in columns]
+    if len(set(units)) > 1 and (options.load_sum or not chosen):
+        raise sheet.error(f"the {labels.listed('column', names)} are not in one unit; {_CHOOSE}")
+
+    record = read_record(sheet, columns, options, "load", meter)
+    totals = (
+        _are_totals(sheet, record, units) if options.load_totals is None else options.load_totals
+    )
+    clock, loads = settled(record, "load", totals), []
+    for series, unit in zip(record.series[:houses], units * houses, strict=False):
+        values = _use_between(series, clock.stamps) if totals else series.values
+        if "h" in unit or totals:
+            values = values * 60 / series.intervals(clock.stamps)[1]
+        values = values / {"W": 1000, "M": 0.001}.get(unit[:1], 1)
+        limits = (0, np.inf if scaled else _LARGEST_LOAD)
+        loads.append(series._replace(values=values))
+        sheet.require_within(loads[-1], limits, "kW", "load_unit")
+        hour, used = series.times % DAY // 60, values > 0
+        if (
+            not options.load_columns
+            and used.mean() > 0.2
+            and not used[(hour < 4) | (hour >= 22)].any()
+        ):
+            raise sheet.error(f"'{series.name}' is zero every night, as PV is; {_CHOOSE}")
+        if scaled and np.isfinite(values).any() and not used.any():
+            raise sheet.error(f"'{series.name}' is all zeros, and cannot be scaled to yearly_kwh")
+
+    unit, every = " and ".join(dict.fromkeys(units)), np.concatenate([s.values for s in loads])
+    if not scaled and 0 < np.nansum(every) < _SMALLEST_MEAN * np.isfinite(every).sum():
+        raise sheet.error(
+            f"read in {unit}, the loads average {1000 * np.nanmean(every):.2g} W, too little "
+            "for a house; correct the unit or set env.options.yearly_kwh"
         )
-    read_as = "as shapes" if scaled else f"in {unit}"
-    source = f"{path.name}, {_listed(names)}, read {read_as} for each {axis.step} minutes"
-    return TimeSeries(axis, values, source), shapes
+    source = (
+        f"{sheet.name}, {'the sum of ' * bool(options.load_sum)}{labels.listed('column', names)}"
+    )
+    if meter is not None:
+        source += f" for the {labels.listed('meter', [series.name for series in record.series])}"
+    if len(record.series) > houses:
+        source += f", of which the houses need only the first {houses}"
+    source += f", read {'as running totals ' * totals}{'as shapes' if scaled else f'in {unit}'}"
+    return Record(loads, clock, source), shapes
 
 
-def _columns(sheet: Sheet, options: FeederOptions) -> list[int]:
-    if options.load_columns:
-        return [sheet.column(name, "load_columns") for name in options.load_columns]
+def _meter_column(sheet: Sheet, columns: list[int], options: FileOptions) -> int | None:
+    """Where times recur, the column that tells their rows apart, with the fewest names."""
+    times = sheet.rows.groupby(sheet.time_columns).ngroup().to_numpy()
+    if (repeats := len(times) - times.max() - 1) < 0.1 * len(times):
+        return None
+    found = {}
+    for column in (c for c in columns if not labels.units_in(sheet.label(c), labels.LOAD_UNITS)):
+        codes, names = sheet.rows[column].factorize()
+        left = len(times) - len(np.unique(times * len(names) + codes))
+        if left < 0.1 * repeats and len(names) < 0.1 * len(times):
+            found[column] = [name.strip() for name in names]
+    if not found:
+        return None
+    column = min(found, key=lambda column: len(found[column]))
+    names, chosen = found[column], map(column_key, options.load_rows or ())
+    doubt = any(map(labels.names_no_load, names)) or labels.parts_of_one_load(names)
+    if doubt and column_key(sheet.header[column]) not in chosen:
+        listed = labels.listed("name", names)
+        raise sheet.error(
+            f"the {listed} under '{sheet.header[column]}' may be no houses; {_CHOOSE_ROWS}"
+        )
+    return column
 
-    columns = sheet.value_columns
+
+def _columns(sheet: Sheet, columns: list[int], unit_in_rows: bool) -> list[int]:
     keys = {column: column_key(sheet.header[column]) for column in columns}
     if households := [c for c in columns if re.fullmatch(_SIMBENCH_HOUSEHOLD, keys[c])]:
         return sorted(households, key=lambda column: keys[column])
-    if not columns:
-        raise sheet.error("no column of loads has a name")
-    if columns[0] < sheet.time_columns[0]:
-        name = sheet.header[columns[0]]
-        raise sheet.error(f"'{name}' stands before the time, so may be no load; {_CHOOSE}")
-    for label in filter(labels.names_no_load, map(sheet.label, columns)):
-        raise sheet.error(f"'{label}' does not look like a house's load; {_CHOOSE}")
-    if labels.parts_of_one_load(names := [sheet.header[column] for column in columns]):
-        raise sheet.error(f"the {_listed(names)} may measure the same house; {_CHOOSE}")
-    return columns
+    found = {c: sheet.label(c) for c in columns if sheet.has_numbers(c)}
+    found = {c: label for c, label in found.items() if not labels.is_no_power(label)}
+    if (gross := labels.gross_consumption(list(found.values()))) is not None:
+        return [list(found)[gross]]
+    for column, label in list(found.items()):
+        if labels.names_no_load(label):
+            # Beside an export, the import is the load less the house's own PV.
+            if np.nan_to_num(sheet.numbers([column])).any():
+                raise sheet.error(f"'{label}' does not look like a house's load; {_CHOOSE}")
+            del found[column]
+        elif column < sheet.time_columns[0] and not (
+            labels.units_in(label, labels.LOAD_UNITS) or unit_in_rows
+        ):
+            raise sheet.error(f"'{label}' stands before the time, so may be no load; {_CHOOSE}")
+    if not found:
+        raise sheet.error(f"no column looks like a load; {_CHOOSE}")
+    if labels.parts_of_one_load(names := [sheet.header[column] for column in found]):
+        problem = f"the {labels.listed('column', names)} may measure the same house"
+        raise sheet.error(f"{problem}; {_CHOOSE}, with load_sum = true to add them up")
+    return list(found)
 
 
-def _refuse_non_load(
-    path: Path, name: str, values: NDArray[np.float64], axis: TimeAxis, chosen: bool
-) -> None:
-    """Refuse a running total, and PV. Looser thresholds catch more, but also refuse odd loads."""
-    hour = axis.hours(len(values))
-    rises, falls = (np.diff(values) > 0).sum(), np.diff(values) < 0
-    # Some totals reset at midnight, give or take an hour for summer time or end-of-interval stamps.
-    falls_by_day = (falls & (hour[1:] > 1) & (hour[1:] < 23)).sum()
-    if rises >= max(4, 3 * falls.sum(), 20 * falls_by_day):
-        raise InputError(
-            f"{path}: '{name}' keeps rising, so it is a running total; "
-            "give each interval's own use, which is the difference between two readings."
-        )
-    night = (hour < 4) | (hour >= 22)
-    if not chosen and (values > 0).mean() > 0.2 and night.any() and not values[night].any():
-        raise InputError(f"{path}: '{name}' is zero every night, as PV is; {_CHOOSE}.")
+def _unit(sheet: Sheet, column: int, in_rows: list[str], options: FileOptions, scaled: bool) -> str:
+    label = sheet.label(column)
+    stated = labels.units_in(label, labels.LOAD_UNITS) or in_rows
+    unit = sheet.unit(column, stated, options.load_unit, "load_unit") or ""
+    if labels.has_another_unit(label):
+        raise sheet.error(f"'{label}' is in no unit of load; {_CHOOSE}")
+    if not scaled and not unit:
+        remedy = 'set env.options.load_unit to "kW", "W", "kWh" or "Wh"'
+        raise sheet.error(f"'{label}' has no single clear unit; {remedy}")
+    if not scaled and unit.startswith("M"):
+        raise sheet.error(f"'{label}' is in {unit}; give it in kW, or set env.options.yearly_kwh")
+    return unit
 
 
-def _units(sheet: Sheet, columns: list[int], options: FeederOptions, scaled: bool) -> list[str]:
-    """From each column's header, or else a column that names the unit in every row."""
-    units: list[str] = []
-    in_rows = _unit_in_rows(sheet)
-    for column in columns:
-        label = sheet.label(column)
-        stated = labels.units_in(label, labels.LOAD_UNITS) or in_rows
-        unit = sheet.unit(column, stated, options.load_unit, "load_unit") or ""
-        if labels.has_another_unit(label):
-            raise sheet.error(f"'{label}' is in no unit of load; {_CHOOSE}")
-        if not scaled and not unit:
-            remedy = 'set env.options.load_unit to "kW", "W", "kWh" or "Wh"'
-            raise sheet.error(f"'{label}' has no single clear unit; {remedy}")
-        if not scaled and unit.startswith("M"):
-            remedy = "give it in kW, or set env.options.yearly_kwh"
-            raise sheet.error(f"'{label}' is in {unit}; {remedy}")
-        if units and unit != units[0] and not options.load_columns:
-            first = sheet.label(columns[0])
-            raise sheet.error(f"'{label}' is not in the unit of '{first}'; {_CHOOSE}")
-        units.append(unit)
-    return units
+def _are_totals(sheet: Sheet, record: Record, units: list[str]) -> bool:
+    """Energy that rises all the time is a running total. Anything close to that is in doubt."""
+    changes = [np.diff(series.values) for series in record.series]
+    rises, falls = (np.array([(sign * c > 0).sum() for c in changes]) for sign in (1, -1))
+    often = rises.sum() > 0.1 * sum(map(len, changes))
+    if often and (100 * falls <= rises).all() and all("h" in unit for unit in units):
+        return True
+    for series, change, rise, fall in zip(record.series, changes, rises, falls, strict=True):
+        if rise >= max(4, 3 * fall, 20 * ((change < 0) & ~_near_midnight(series)[1:]).sum()):
+            remedy = "set env.options.load_totals to true or false"
+            raise sheet.error(f"'{series.name}' keeps rising, so may be a running total; {remedy}")
+    return False
 
 
-def _unit_in_rows(sheet: Sheet) -> list[str]:
-    found = {c: labels.units_in(text, labels.LOAD_UNITS) for c, text in sheet.first_row.items()}
-    columns = [column for column, units in found.items() if units]
-    for _, cells in sheet.cells(columns).items() if columns else ():
-        for line, text in cells[cells != cells.iloc[0]].head(1).items():
-            problem = f"'{text}' follows '{cells.iloc[0]}'; keep the rows of one quantity and unit"
-            raise at_line(sheet.path, line, problem)
-    return sorted({unit for units in found.values() for unit in units})
+def _use_between(series: Series, stamps: str) -> Values:
+    """The rise since the reading before, or since a restart at midnight. Other falls are gaps."""
+    (opens, minutes), totals = series.intervals(stamps), series.values
+    before = np.r_[np.nan, np.where(opens[1:] == (opens + minutes)[:-1], totals[:-1], np.nan)]
+    restart = _near_midnight(series) & (totals > 0) & (totals < before / 2)
+    fault = (totals < before) & ~restart  # after which the next rise is no use either
+    return np.where(restart, totals, np.where(fault | np.roll(fault, 1), np.nan, totals - before))
 
 
-def _kilowatts(unit: str, minutes: int) -> float:
-    """The factor to mean kW, from a power or from the energy of an interval."""
-    return (60 / minutes if "h" in unit else 1) / (1 if "k" in unit else 1_000)
-
-
-def _listed(names: list[str]) -> str:
-    shown = ", ".join(f"'{name}'" for name in names[:_MOST_NAMED])
-    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-    return f"column{'s' * (len(names) > 1)} {shown}{more}"
+def _near_midnight(series: Series) -> NDArray[np.bool]:
+    """Give or take an hour, for summer time or closing stamps."""
+    return (series.times + 60) % DAY <= 120

@@ -1,23 +1,40 @@
-"""Read prices over time."""
+"""Read the user's prices over time."""
 
-from pathlib import Path
+import numpy as np
 
-from tailbound.envs.feeder.labels import tokenised
-from tailbound.envs.feeder.options import FeederOptions
+from tailbound.envs.feeder import labels
+from tailbound.envs.feeder.file_options import FileOptions
+from tailbound.envs.feeder.records import Record
 from tailbound.envs.feeder.sheet import Sheet
-from tailbound.envs.feeder.stamps import TimeSeries, read_time_axis
+from tailbound.envs.feeder.stamps import read_record, settled
+
+_SCALES = {"EUR/kWh": 1, "EUR/MWh": 0.001, "ct/kWh": 0.01}
+_HIGHEST_MEDIAN = 10  # for a kWh: over any in euros or crowns, and under most in cents
 
 
-def read_prices(key: str, options: FeederOptions) -> TimeSeries:
-    """The price of a kWh in each interval, from the record that the option `key` names."""
-    sheet = Sheet(Path(getattr(options, key)))
-    name = getattr(options, f"{key}_column")
-    columns = [sheet.column(name, f"{key}_column")] if name else sheet.value_columns
+def read_prices(key: str, options: FileOptions) -> Record:
+    """The price of a kWh in each interval, from the record in the option `key`."""
+    sheet = Sheet(getattr(options, key), f"the DataFrame of {key}")
+    sheet.keep(options.price_rows, "price_rows")
+    columns = sheet.unfolded or list(filter(sheet.has_numbers, sheet.other_columns))
+    columns = [c for c in columns if labels.units_in(sheet.label(c), labels.PRICE_UNITS)] or columns
+    if name := getattr(options, f"{key}_column"):
+        columns = [sheet.column(name, f"{key}_column")]
     if len(columns) != 1:
-        raise sheet.error(f"name the prices in env.options.{key}_column")
-    unit = tokenised(getattr(options, f"{key}_unit") or sheet.label(columns[0]))
-    if "wh" not in unit:
-        raise sheet.error(f"the prices have no clear unit; set env.options.{key}_unit")
-    scale = (1e-3 if "mwh" in unit else 1) * (0.01 if "ct" in unit.split() else 1)
-    values = scale * sheet.numbers(sheet.cells(columns))
-    return TimeSeries(read_time_axis(sheet, options, "price"), values, sheet.path.name)
+        found = labels.listed("column", [sheet.header[column] for column in columns])
+        raise sheet.error(f"of the {found}, name the prices in env.options.{key}_column")
+    label, given = sheet.label(columns[0]), getattr(options, f"{key}_unit")
+    stated = labels.units_in(label, labels.PRICE_UNITS)
+    stated = stated or sheet.unit_in_rows(labels.PRICE_UNITS, "set env.options.price_rows")
+    remedy = f'set env.options.{key}_unit to "EUR/kWh", "EUR/MWh" or "ct/kWh"'
+    if not (unit := sheet.unit(columns[0], stated, given, f"{key}_unit")):
+        raise sheet.error(f"'{label}' has no single clear unit; {remedy}")
+    record = read_record(sheet, columns, options, "price")
+    prices = record.series[0]._replace(values=record.series[0].values * _SCALES[unit])
+    if (median := np.median(prices.values)) > _HIGHEST_MEDIAN and not given:
+        raise sheet.error(
+            f"read in {unit}, a kWh costs {median:g}; correct the header, or {remedy}"
+        )
+    sheet.require_within(prices, (-1_000, 1_000), "for a kWh", f"{key}_unit")
+    source = f"{sheet.name}, column '{sheet.header[columns[0]]}', read in {unit}"
+    return Record([prices], settled(record, "price"), source)

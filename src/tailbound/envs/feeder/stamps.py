@@ -1,203 +1,173 @@
-"""Read a column of time stamps as evenly spaced standard time, or say which line breaks that."""
+"""Read a sheet's rows as series in standard time, and settle what their stamps mean."""
 
 import re
-from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from tailbound.core.arrays import Float, NDArray
-from tailbound.core.errors import InputError
+from tailbound.core.errors import InputError, import_extra
+from tailbound.envs.feeder.file_options import FileOptions
 from tailbound.envs.feeder.labels import tokenised
-from tailbound.envs.feeder.options import FeederOptions
-from tailbound.envs.feeder.sheet import DATE, Lines, Sheet, at_line
-from tailbound.envs.feeder.zones import AS_WRITTEN, StandardTimes, Times, from_zone, standard_times
+from tailbound.envs.feeder.records import DAY, LONGEST_STEP, Clock, Record, Series, Times, Values
+from tailbound.envs.feeder.sheet import DATE, Sheet
+from tailbound.envs.feeder.zones import NEVER, standard_times, unevenness
 
-MINUTE = np.timedelta64(1, "m")
-LONGEST_STEP = 60  # minutes
-_LONGEST_SPAN = np.timedelta64(367, "D")
-# With no timezone given, a skipped or repeated hour is a clock change only if it fits one of these.
-_USUAL_ZONES = ("Europe/Berlin", "Europe/London", "Europe/Athens", "America/New_York")
-_SUMMER = ("03-08", "11-07")  # the longest that summer time lasts in those zones
+_MOST_YEARS = 50
 _STAMP = (
-    rf"^(?P<date>{DATE})(?:[ T,]+(?P<hour>[01]?\d|2[0-4]):(?P<minute>[0-5]\d)(?::00(?:\.0+)?)?"
-    r" ?(?P<half>[AP]M)? ?(?P<offset>Z|UTC|GMT|[-+]\d\d(?::?\d\d)?)?)?\s*$"
+    rf"(?i)^(?P<date>{DATE})(?:[ T,:]+(?P<hour>[01]?\d|2[0-4]):?(?P<minute>[0-5]\d)"
+    r"(?::(?P<second>[0-5]\d)(?:\.\d+)?)? ?(?P<half>[AP]M)?"
+    r" ?(?P<offset>Z|UTC|GMT|[-+]\d\d(?::?\d\d)?)?(?: \(\w+\))?(?P<until> - .+)?)?\s*$"
 )
 _STAMP_WORDS = {
     "start": r"\b(start|begin)|\b(from|von|ab)($| \()",
     "end": r"\bend(s|ing|ed|time|date|e|zeit\w*)?\b|\b(until|to|bis|he)($| \()",
 }
-_MEANINGS = {
-    "start": "open their interval",
-    "end": "close their interval",
-    "instant": "are instants",
-}
 
 
-class TimeAxis(NamedTuple):
-    start: np.datetime64  # the first stamp, in standard time
-    step: int  # minutes
-    stamps: str = "start"  # or "end" of each row's interval, or "instant"
-    zone: str = AS_WRITTEN  # how the stamps became standard time, in words
-    zone_stated: bool = False  # by the file or its own option
-    offset: int | None = None  # minutes ahead of UTC, if the file states its own
+def read_record(
+    sheet: Sheet, columns: Sequence[int], options: FileOptions, kind: str, meter: int | None = None
+) -> Record:
+    """A series for each column and each name under `meter`. Its stamps may be left unsettled."""
+    values, titles = sheet.numbers(columns), [sheet.header[column] for column in columns]
+    if kind == "load" and options.load_sum:
+        values, titles = values.sum(1, keepdims=True), [" + ".join(titles)]
+    filled = np.isfinite(values).any(1)
+    sheet.rows, values = sheet.rows[filled], values[filled]
+    if len(values) < 2:
+        raise sheet.error(f"'{titles[0]}' has fewer than two values")
+    written, parts = _written_times(sheet, options.date_order)
+    written = _typical_year(written) if kind == "weather" else written
+    names = np.full(len(values), "") if meter is None else sheet.rows[meter].to_numpy()
+    stamps = import_extra("pandas").DataFrame({"name": names, "time": written})
+    newest_first = np.sign(stamps.groupby("name").time.diff()).sum() < 0
+    again = stamps.duplicated(keep="last" if newest_first else "first").to_numpy()
+    times, clock = standard_times(sheet, written, parts.offset, again, options, kind)
+    remedy = f'if the file has no summer time, set env.options.{kind}_timezone to "standard"'
+    skipped = (times == NEVER) & np.nan_to_num(values).any(1)
+    sheet.refuse(skipped, f"is skipped by the clock change; {remedy}", sheet.time_columns[-1])
+    late = written > written.min() + _MOST_YEARS * 365 * DAY
+    sheet.refuse(late, f"it is over {_MOST_YEARS} years after the earliest row")
 
-    @property
-    def opens(self) -> np.datetime64:
-        """When the first row's interval begins."""
-        return self.start - (self.stamps == "end") * self.step * MINUTE
+    series, lines = [], sheet.rows.index.to_numpy()
+    for name, group in stamps[times != NEVER].groupby("name", sort=False):
+        rows = group.index.to_numpy()[np.argsort(times[group.index], kind="stable")]
+        for title, cells in zip(titles, values.T, strict=True):
+            known = rows[np.isfinite(cells[rows])]
+            own = times[known], cells[known], lines[known]
+            series.append(_without_repeats(sheet, name.strip() or title, *own, kind))
 
-    @property
-    def to_middle(self) -> float:
-        """Minutes from a stamp to the middle of its interval."""
-        return self.step * {"start": 0.5, "end": -0.5, "instant": 0}[self.stamps]
-
-    @property
-    def in_words(self) -> str:
-        return f"The stamps {_MEANINGS[self.stamps]}, and are {self.zone}."
-
-    def hours(self, rows: int) -> Float[NDArray[np.float64], " row"]:
-        """The time of day at each stamp."""
-        return (_minute_of_day(self.start) + self.step * np.arange(rows)) % 1440 / 60
-
-
-class TimeSeries(NamedTuple):
-    axis: TimeAxis
-    values: Float[NDArray[np.float64], "row column"]
-    source: str  # the file, its columns and their units, in words
-
-
-def read_time_axis(
-    sheet: Sheet, options: FeederOptions, kind: Literal["load", "weather", "price"]
-) -> TimeAxis:
-    cells = sheet.cells(sheet.time_columns)
-    texts = cells.iloc[:, 0] if cells.shape[1] == 1 else cells.iloc[:, 0] + " " + cells.iloc[:, 1]
-    written, parts = _written_times(sheet, texts, options)
-    standard = standard_times(sheet, written, parts.offset, options, kind)
-    if standard is None:
-        standard = StandardTimes(written)
-        if _unevenness(written):
-            zoned = (from_zone(sheet.pandas, written, zone, zone) for zone in _USUAL_ZONES)
-            times = min([written, *zoned], key=_unevenness)
-            standard = StandardTimes(times, "moved from local clocks to standard time")
-    for line in texts.index[np.isnat(standard.times)][:1]:
-        problem = f"'{texts[line]}' is skipped by the clock change"
-        remedy = f'if the file has no summer time, set env.options.{kind}_timezone to "standard"'
-        raise at_line(sheet.path, line, f"{problem}; {remedy}")
-    axis = even_axis(sheet.path, texts.index, standard.times)
-    own_zone = getattr(options, f"{kind}_timezone")
-    if (standard.times == written).all() and not (options.timezone or own_zone):
-        _refuse_summer(sheet, written, kind)
-    stamps = getattr(options, f"{kind}_stamps")
-    stamps = stamps or _stamp_convention(sheet, axis, written, parts, kind)
-    stated = standard.offset is not None or own_zone is not None
-    return TimeAxis(axis.start, axis.step, stamps, standard.zone, stated, standard.offset)
-
-
-def _refuse_summer(sheet: Sheet, written: Times, kind: str) -> None:
-    """With no winter in a file, no clock change shows whether it keeps summer time."""
-    first, last = (str(time)[:10] for time in written[[0, -1]])
-    if first[:4] == last[:4] and _SUMMER[0] <= first[5:] and last[5:] <= _SUMMER[1]:
-        raise InputError(
-            f"{sheet.path} runs from {first} to {last}, so its stamps may be in summer time; "
-            f'set env.options.timezone for local clocks, or {kind}_timezone = "standard".'
-        )
-
-
-def _stamp_convention(sheet: Sheet, axis: TimeAxis, written: Times, parts: Any, kind: str) -> str:
-    """Whether the stamps are the start or the end of an interval, or instants."""
-    label = tokenised(sheet.time_label)
+    label = tokenised(" ".join(map(sheet.label, sheet.time_columns)))
     said = {meaning for meaning, words in _STAMP_WORDS.items() if re.search(words, label)}
-    if (parts.hour == "24").any():
-        said.add("end")
-    if len(said) == 1:
-        return said.pop()
-    first, last = _minute_of_day(written[0]), _minute_of_day(written[-1])
-    late = first == axis.step and _minute_of_day(axis.start) != 0
-    # Hourly stamps from 01:00 to 00:00 stay in doubt: they may be a UTC day in central Europe.
-    if late and not said and axis.step < LONGEST_STEP and last == 0:
-        return "end"
-    midway = kind == "load" and axis.step >= 15 and first % axis.step
-    if said or midway or late:
-        problem = f"stamps that begin at {str(written[0])[-5:]} may open or close their interval"
-        choices = '"start" or "end"' if kind == "load" else '"start", "end" or "instant"'
-        remedy = f"set env.options.{kind}_stamps to {choices}"
-        raise at_line(sheet.path, parts.index[0], f"{problem}; {remedy}")
-    return "instant" if kind == "weather" else "start"
+    said |= {"end"} if (parts.hour == "24").any() else set()
+    said = {"start"} if parts.until.notna().any() else said
+    meaning = getattr(options, f"{kind}_stamps") or " or ".join(said)
+    ends = int(written.min() % DAY), int(written.max() % DAY)
+    return Record(series, clock._replace(stamps=meaning, ends=ends), sheet.name)
 
 
-def _minute_of_day(time: np.datetime64) -> int:
-    return int(time.astype("M8[m]").astype(int) % 1440)
+def _without_repeats(
+    sheet: Sheet, name: str, times: Times, values: Values, lines: Times, kind: str
+) -> Series:
+    """Exports that were joined overlap, which is harmless where they agree."""
+    if len(times) < 2:
+        raise sheet.error(f"'{name}' has fewer than two values")
+    new = np.r_[True, np.diff(times) > 0]
+    for row in np.flatnonzero(~new[1:] & (np.diff(values) != 0))[:1]:
+        raise sheet.error(
+            f"the time repeats that of line {lines[row]}, with another value; if the clock changes "
+            f"here, set env.options.timezone, and if the rows are of several kinds, {kind}_rows",
+            lines[row + 1],
+        )
+    return Series(name, times[new], values[new], lines[new])
 
 
-def _written_times(sheet: Sheet, texts: Any, options: FeederOptions) -> tuple[Times, Any]:
-    """The times by the file's own clock, and the parts of each stamp."""
-    pandas, path, lines = sheet.pandas, sheet.path, texts.index
-    parts = texts.str.extract(_STAMP, flags=re.IGNORECASE)
-    hour = parts.hour.astype(float).fillna(0)  # spreadsheets leave out midnight
-    hour = hour.where(parts.half.isna(), hour % 12 + 12 * (parts.half.str.upper() == "PM"))
-    minutes = (60 * hour + parts.minute.astype(float).fillna(0)).to_numpy(int) * MINUTE
+def settled(record: Record, kind: str, totals: bool = False) -> Clock:
+    """Its clock, with stamps that are the start or the end of an interval, or instants."""
+    clock, times = record.clock, min((series.times for series in record.series), key=np.min)
+    if clock.stamps in ("start", "end", "instant"):
+        return clock
+    step, first = int(np.median(np.diff(times[:10]))), clock.ends[0]
+    spans = {clock.ends, (times[0] % DAY, times[-1] % DAY)}
+    problem = (
+        f"stamps that begin at {first // 60:02}:{first % 60:02} may open or close their interval"
+    )
+    if totals:
+        # Totals that stop a step short of midnight are laid out as intervals are, and may be so.
+        doubt, stamps = (0, DAY - step) in spans, "end"
+        problem = 'a running total may be read at its stamp ("end") or one step later ("start")'
+    elif step < LONGEST_STEP and (step, 0) in spans:
+        # Hourly stamps from 01:00 to 00:00 stay in doubt: they may be a UTC day in central Europe.
+        doubt, stamps = False, "end"
+    else:
+        midway = kind != "weather" and 15 <= step <= LONGEST_STEP and first % step > 0
+        doubt = midway or (first == step and times[0] % DAY > 0)
+        stamps = "instant" if kind == "weather" else "start"
+    if doubt or clock.stamps:
+        choices = '"start", "end" or "instant"' if kind == "weather" else '"start" or "end"'
+        raise InputError(f"{record.source}: {problem}; set env.options.{kind}_stamps to {choices}.")
+    return clock._replace(stamps=stamps)
+
+
+def _written_times(sheet: Sheet, order: str | None) -> tuple[Times, Any]:
+    """The times by the file's own clock, to the nearest minute, and the parts of each stamp."""
+    pandas, column = import_extra("pandas"), _local_column(sheet)
+    texts = sheet.rows[column]
+    for clock in sheet.time_columns[1:]:
+        times = sheet.rows[clock]  # in which `00:00-00:15` is a span, and has no UTC offset
+        spans = {t: re.sub(r"^(\d+:\d\d) ?- ?(?=\d+:)", r"\1 - ", t) for t in times.unique()}
+        texts = texts.str.strip() + " " + times.map(spans).to_numpy()
+    codes, distinct = pandas.factorize(texts)
+    parts = pandas.Series(distinct).str.extract(_STAMP)
+    # Spreadsheets leave out midnight.
+    hour, minute, second = parts[["hour", "minute", "second"]].astype(float).fillna(0).to_numpy().T
+    hour = np.where(parts.half.isna(), hour, hour % 12 + 12 * parts.half.isin(["PM", "pm"]))
+    minutes = (60 * hour + minute + (second >= 30)).astype("m8[m]")
 
     def stamps(day_first: bool) -> Times:
-        days = pandas.to_datetime(parts.date, format="mixed", dayfirst=day_first, errors="coerce")
-        return days.to_numpy("M8[m]") + minutes
+        dates = pandas.Series(parts.date.dropna().unique(), dtype=object)
+        days = pandas.to_datetime(dates, format="mixed", dayfirst=day_first, errors="coerce")
+        # pandas swaps the day and the month where it must, which is no reading of one file.
+        lead = dates.str.extract(r"^(\d\d?)[./-]\d")[0].astype(float)
+        days = days.where(lead.isna() | (lead == (days.dt.day if day_first else days.dt.month)))
+        return (days.set_axis(dates).reindex(parts.date).to_numpy("M8[m]") + minutes).astype(int)
 
     # With day and month swapped, the stamps jump at each midnight, so the more even order wins.
-    orders = _date_orders(parts.date.iloc[0], options.date_order)
-    local, *other = sorted(map(stamps, orders), key=_unevenness)
-    for line in lines[np.isnat(local)][:1]:
-        raise at_line(path, line, f"'{texts[line]}' is not a time such as 2024-01-31 23:45")
-    if other and not _unevenness(other[0]) and (other[0] != local).any():
+    orders = (
+        [order == "day_first"] if order else [True] if "." in distinct[0][:3] else [True, False]
+    )
+    orders = [False] if re.match(r"\d{4}", distinct[0]) else orders
+    best, *other = sorted(map(stamps, orders), key=lambda t: ((t == NEVER).sum(), unevenness(t)))
+    wanted = "a time such as 2024-01-31 23:45" + ", or is against date_order" * bool(order)
+    sheet.refuse(best[codes] == NEVER, f"is not {wanted}", column)
+    if other and unevenness(other[0]) <= unevenness(best):
         problem = "may have the day or the month first; set env.options.date_order"
-        raise at_line(path, lines[0], f"'{texts.iloc[0]}' {problem}")
-    if parts.hour.isna().all():
-        raise at_line(path, lines[0], f"'{texts.iloc[0]}' has no time of day, such as 23:45")
-    return local, parts
+        sheet.refuse((other[0] != best)[codes], problem, column)
+    sheet.refuse([parts.hour.isna().all()], "has no time of day, such as 23:45", column)
+    return best[codes], parts[["hour", "offset", "until"]].iloc[codes]
 
 
-def even_axis(path: Path, lines: Lines, times: Times) -> TimeAxis:
-    if len(times) < 2:
-        raise at_line(path, lines[0], "one row covers no day")
-    gaps, step = _gaps(times)
-    if len(np.unique(times)) < 0.75 * len(times):  # too many repeats for a few faulty rows
-        problem = "the times recur, as with a row for each house and time"
-        remedy = "give one row for each time, with a column for each house"
-        raise at_line(path, lines[1:][gaps * np.sign(step) <= 0][0], f"{problem}; {remedy}")
-    if step < 0:
-        raise at_line(path, lines[1], "the rows run from newest to oldest; sort them oldest first")
-    for place in np.flatnonzero((gaps != step) | (gaps <= 0))[:1]:
-        gap = gaps[place]
-        if gap <= 0:
-            problem = "the time repeats" if gap == 0 else f"the time goes back {-gap} minutes"
-        else:
-            problem = f"{gap} minutes have passed since the row before, where the step is {step}"
-            problem += ", and gaps are never filled"
-        if abs(gap - step) == 60:
-            problem += "; if the clock changes here, set env.options.timezone"
-        raise at_line(path, lines[place + 1], problem)
-    if step > LONGEST_STEP:
-        raise at_line(path, lines[1], f"a step of {step} minutes is longer than an hour")
-    for place in np.flatnonzero(times - times[0] > _LONGEST_SPAN)[:1]:
-        raise at_line(path, lines[place], "the rows go on for over a year; keep one year")
-    return TimeAxis(times[0], step)
+def _local_column(sheet: Sheet) -> int:
+    """That of the dates, or one that gives the same instant with a local offset."""
+    dated, instants = sheet.time_columns[0], {}
+    for column, text in sheet.first_row.items():
+        if re.fullmatch(rf"({DATE})[ T]\d\d?:\d\d.*(Z|[-+]\d\d:?\d\d)", text):
+            instants[column] = import_extra("pandas").to_datetime(
+                text, format="ISO8601", errors="coerce"
+            )
+    same = (column for column, time in instants.items() if time == instants.get(dated))
+    return next((column for column in same if instants[column].utcoffset()), dated)
 
 
-def _date_orders(first: str, given: str | None) -> tuple[bool, ...]:
-    """The values of pandas' `dayfirst` that may fit a file with this first date."""
-    if re.match(r"\d{4}", first):
-        return (False,)
-    if given:
-        return (given == "day_first",)
-    return (True,) if "." in first else (True, False)
-
-
-def _gaps(times: Times) -> tuple[NDArray[np.int64], int]:
-    """The minutes between rows, and the most common of them."""
-    gaps = np.diff(times).astype(int)
-    values, counts = np.unique(gaps, return_counts=True)
-    return gaps, int(values[counts.argmax()]) if gaps.size else 0
-
-
-def _unevenness(times: Times) -> float:
-    gaps, step = _gaps(times)
-    return np.inf if np.isnat(times).any() else float((gaps != step).sum())
+def _typical_year(times: Times) -> Times:
+    """A typical year takes each month from another year. Any other record stays as it is."""
+    months = times.astype("M8[m]").astype("M8[M]")
+    steps = np.diff(months.astype(int))
+    if (steps % 12 > 1).any() or (steps % 12).sum() > 12 or np.isin(steps, (0, 1)).all():
+        return times
+    within = times - months.astype("M8[m]").astype(int)
+    order = months[0].astype(int) % 12 + np.r_[0, (steps % 12).cumsum()]
+    leap = ((order % 12 == 1) & (within > 28 * DAY)).any()
+    return (np.datetime64("2024" if leap else "2025", "M") + order).astype("M8[m]").astype(
+        int
+    ) + within
