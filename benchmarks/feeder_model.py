@@ -17,6 +17,7 @@ import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from operator import itemgetter
 from pathlib import Path
 
 import jax
@@ -122,14 +123,14 @@ def accuracy():
 
 def starts(env, draws):
     """Each day `draws` times."""
-    days = np.tile(np.arange(len(env.days)), draws)
+    days = np.tile(np.arange(env.scenarios), draws)
     return jax.jit(jax.vmap(env.start))(days, jax.random.split(jax.random.key(0), len(days)))
 
 
 def play(env, states, actions=None):
     """Rewards and signals as `[episode, step, ...]`. Actions are zero unless given."""
     if actions is None:
-        actions = jnp.zeros((len(states.day), STEPS, env.houses.count, 5))
+        actions = jnp.zeros((len(states.step), env.horizon, env.houses.count, 5))
 
     def advance(state, action):
         step = env.step(state, [action], None)
@@ -147,7 +148,7 @@ def figures(rewards, signals):
 
     deviation = abs(signals["voltage"] - 1).max(-1)
     risks = (deviation > BAND).mean(), cvar(deviation), cvar(signals["loading"].max(-1))
-    return -rewards.sum(1).mean(), *risks, signals["voltage"].min()
+    return -STEPS * rewards.mean(), *risks, signals["voltage"].min()
 
 
 def table(rows):
@@ -188,10 +189,10 @@ def grid_limits(env):
         yield np.vstack([rows, sides]), np.append(bounds, np.full(4, inscribed))
 
 
-def plan(env, day, temperature, car_need, limits):
+def plan(env, start, limits):
     """The cheapest raw actions `[step, house, 5]` for a day known in advance, and their cost."""
     houses, options, count = env.houses, env.options, env.houses.count
-    now = env.exogenous.unpack(env.exogenous.rows[day].T)
+    now, (temperature, _, car_need) = start.course.exogenous, start.houses
     names = ("heat", "cool", "warm", "cold", "hot", "charge", "drain", "stored", "car")
     names += ("absorb", "supply", "pv", "bought", "sold", "q")
     shape = (count, STEPS)
@@ -243,7 +244,7 @@ def plan(env, day, temperature, car_need, limits):
         car=houses.car_kw * (now.car_hours > 0),
         pv=houses.pv_kw * now.irradiance,
     )
-    prices = {"bought": now.price, "sold": -options.export_price, "drain": options.wear_price}
+    prices = {"bought": now.price, "sold": -now.export_price, "drain": options.wear_price}
     costs = columns(0, **prices, cold=options.discomfort_price, hot=options.discomfort_price)
 
     def stacked(pairs):
@@ -256,7 +257,7 @@ def plan(env, day, temperature, car_need, limits):
     bounds = np.stack([columns(0, q=-np.inf), most], 1)
     result = linprog(costs, *stacked(under), *stacked(equal), bounds)
     if not result.success:
-        raise RuntimeError(f"{env.days[day]}: {result.message}")
+        raise RuntimeError(f"{env.days[start.scenario]}: {result.message}")
     x = dict(zip(names, result.x.reshape(-1, *shape), strict=True))
     actions = (
         (x["heat"] - x["cool"]) / houses.heat_pump_kw,
@@ -272,10 +273,10 @@ def foresight(days="test"):
     """Linear programmes that know each day in advance, replayed in the simulator."""
     env = Feeder(days=days, control="raw")
     states = jax.device_get(starts(env, 1))
-    given = list(zip(states.day, states.houses.temperature, states.houses.car_need, strict=True))
+    given = [jax.tree.map(itemgetter(day), states) for day in range(env.scenarios)]
 
     def replayed(limits):
-        return play(env, states, np.stack([plan(env, *each, limits)[0] for each in given]))
+        return play(env, states, np.stack([plan(env, each, limits)[0] for each in given]))
 
     cases = {"foresight, no network": [], "foresight, limits at every step": list(grid_limits(env))}
     table((name, replayed(limits)) for name, limits in cases.items())

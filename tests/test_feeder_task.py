@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from functools import cache
 
 import jax
 import jax.numpy as jnp
@@ -23,14 +24,19 @@ def env():
     return Feeder(days="test")
 
 
+@cache
+def first_day(env):
+    return jax.device_get(jax.jit(env.start)(0, jax.random.key(0)).course.exogenous)
+
+
 def moment(env, step, temperature=21.0, battery=6.0, car_need=12.0):
     """The stores and the conditions of one case, on the first day."""
     state = HouseState(*(jnp.full((14, 1), value) for value in (temperature, battery, car_need)))
-    return state, env.exogenous.unpack(env.exogenous.rows[0, step][:, None])
+    return state, jax.tree.map(lambda series: series[..., step, None], first_day(env))
 
 
 def base_loads(env):
-    return env.exogenous.rows[..., : env.houses.count]
+    return env.record.base_load
 
 
 def traces(env):
@@ -127,7 +133,10 @@ def test_naming_one_set_of_days_leaves_the_rest_of_the_season_to_the_other():
         ({"car_deadline": 7.3}, "whole quarter"),
         ({"comfort": [24, 20]}, r"\[low, high\]"),
         ({"load_unit": "W"}, "no 'loads' is given"),
-        ({"tariff": "prices.csv"}, "tariff: prices are not read from a file"),
+        ({"car_arrival": [18, 19]}, "each of the 14 houses"),
+        ({"car_arrival": 5}, "cannot charge 25 kWh in 2 hours"),
+        ({"episode_days": 7, "days": ["01-01..01-06"]}, "no chosen weeks"),
+        ({"episode_days": 0}, "env.options.episode_days"),
         ({"weather": "site.csv", "weather_timezone": "UTC"}, "needs 'timezone' too"),
         ({"timezone": "Berlin"}, "not a time zone"),
     ],
@@ -254,8 +263,7 @@ def test_droop_is_at_equilibrium_with_the_voltages_it_causes(env):
 def test_a_linear_programme_of_the_model_costs_the_same_when_replayed():
     env = Feeder(days=["02-05"], control="raw")
     state = jax.device_get(starts(env, 1))
-    temperature, _, car_need = (each[0] for each in state.houses)
-    actions, planned = plan(env, 0, temperature, car_need, grid_limits(env))
+    actions, planned = plan(env, jax.tree.map(lambda each: each[0], state), grid_limits(env))
     cost, outside, _, loading, _ = figures(*play(env, state, actions[None]))
     assert cost == pytest.approx(planned, abs=1e-3)
     assert outside == 0

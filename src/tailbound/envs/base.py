@@ -82,6 +82,14 @@ class Environment(ABC):
         """The `scope` of a verdict on a policy that was trained on the scenarios of these names."""
         return self.scope
 
+    def seen(self, trained: Collection[str]) -> set[str]:
+        """Those `scenario_names` that are not new after training on the scenarios of these."""
+        return set(trained).intersection(self.scenario_names)
+
+    def perturbed(self) -> Environment | None:
+        """The task with variations of its `scenarios`, for training. No verdict rests on it."""
+        return None
+
     def split(self) -> tuple[Environment, Environment] | None:
         """The task on most of its `scenarios`, and on the others, which then size the margin."""
         return None

@@ -51,10 +51,8 @@ class JaxEvaluator(Evaluator):
             found.names = found.names._replace(keys=numbers, scenario=lambda n: names[numbers[n]])
         met = range(count) if numbers is None else np.unique(numbers).tolist()
         if trained and trained.names and env.scenario_names:
-            seen = len(
-                {env.scenario_names[n] for n in met}
-                & set(seen_names := [*trained.names, *trained.also_seen])
-            )
+            seen_names = [*trained.names, *trained.also_seen]
+            seen = len({env.scenario_names[n] for n in met} & env.seen(seen_names))
             found.scope = env.scope_after(seen_names)
         elif trained and trained.options == self.options:
             seen = len(met)

@@ -18,22 +18,24 @@ _EVERY = 4  # windows
 
 class Holdout(NamedTuple):
     split: Split
-    player: Future[Player] | None  # of the held-out scenarios
+    player: Future[Player] | None  # of the split's recorded scenarios, or else its held-out ones
 
     def widen_margins(self, learner: Learner, state: TrainingState) -> TrainingState:
-        """By what the policy does worse on unseen scenarios, and by their standard error."""
+        """By what the policy does worse on the scenarios than in training, and by their noise."""
         if len(state.windows) % _EVERY:
             return state
-        recent, (*_, share, noise) = merge(state.windows[-1:]), self.split
+        recent, split = merge(state.windows[-1:]), self.split
         risks, stds = recent.risks, recent.stds
         if self.player:
             which = Episodes(learner.plan.settings.seed, Stream.STUDY, EPISODES, "in held-out play")
             chunks = self.player.result()(PolicyActor(recent.params), which)
             risks, stds = measure(learner.constraints, chunks).risks(learner.constraints)
-        gap = share * np.maximum(risks - recent.risks, 0)
-        wanted = np.nan_to_num(
-            gap + noise * np.sqrt(share * stds**2 + (1 - share) * recent.stds**2)
-        )
+        if split.recorded:  # Perturbed scenarios may well be the harder ones.
+            gap = risks - recent.risks
+        else:
+            gap = split.share * np.maximum(risks - recent.risks, 0)
+            stds = np.sqrt(lerp(recent.stds**2, stds**2, split.share))
+        wanted = np.maximum(np.nan_to_num(gap + split.noise * stds), 0)
         lagrangian, old = learner.lagrangian, state.learner.penalties
         penalties = lagrangian.with_allowances(old, lerp(lagrangian.allowances(old), wanted, 0.7))
         return state._replace(learner=state.learner._replace(penalties=penalties))

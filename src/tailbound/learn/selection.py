@@ -9,6 +9,7 @@ import numpy as np
 
 from tailbound.core.arrays import TINY, Float, NDArray, lerp
 from tailbound.evaluate.measurement import Measurement, measure
+from tailbound.learn import holdout
 from tailbound.learn.lagrangian.margins import Margin
 from tailbound.learn.loop import TrainingLoop, Window, merge
 from tailbound.learn.plan import CANDIDATES
@@ -35,17 +36,27 @@ class Selected(NamedTuple):
 
 
 def select_policy(
-    loop: TrainingLoop, player: Player, start: tuple[TeamParams, ...] | None
+    loop: TrainingLoop,
+    player: Player,
+    start: tuple[TeamParams, ...] | None,
+    held_out: Player | None = None,
 ) -> Selected:
-    """All candidates play the same episodes, which makes them easier to tell apart."""
+    """All candidates play the same episodes, which makes them easier to tell apart.
+
+    Their returns come from the `held_out` scenarios, where learning by heart earns nothing. Those
+    are too few to tell a risk.
+    """
     learner, state, settings = loop.learner, loop.state.learner, loop.learner.plan.settings
     margins = [margin for margin in learner.margins for _ in margin.constraint.components]
+    if held_out:  # The allowances have measured what other scenarios may add.
+        margins = [own._replace(check=own.check._replace(same_scenarios=True)) for own in margins]
     allowances, windows = learner.lagrangian.allowances(state.penalties), loop.state.windows
     ranking = Ranking(margins, allowances, np.ravel(state.trainable))
     # Where training wants more than a high return, an early policy must not win by its return.
-    candidates = ranking.shortlist(
-        windows, settings.sharing == "even" or learner.env_spec.continues
-    )
+    late_only = settings.sharing == "even" or learner.env_spec.continues
+    if held_out:  # Nor by a little more certainty, which the few scenarios could not confirm.
+        late_only |= ranking.prospects([_last_tenth(windows)])[0] <= Prospect.MAY_PASS
+    candidates = ranking.shortlist(windows, late_only)
     if start:
         # The noise that training needs may cost more than was gained on a good start.
         cold = tuple(own.at(COLD) for own in candidates[0].params)
@@ -53,12 +64,20 @@ def select_policy(
         candidates[CANDIDATES - 1 :] = [own._replace(episodes=0) for own in unplayed]
     episodes = max(loop.selection_episodes * CANDIDATES // max(len(candidates), CANDIDATES), 1)
     which = Episodes(settings.seed, Stream.SELECT, episodes, "while choosing the policy")
-    measured, steps = [], 0
+    unseen = which._replace(size=min(episodes // 4 + 1, holdout.EPISODES))
+    which = which._replace(size=max(episodes - unseen.size, 1)) if held_out else which
+    measured, steps, first = [], 0, windows[0]
     for window in candidates:
         measurement = measure(learner.constraints, player(PolicyActor(window.params), which))
         measured.append(remeasured(window, measurement, *measurement.risks(learner.constraints)))
         steps += measurement.steps
-    best = ranking.final(measured, windows[0], start=bool(start))
+    if held_out:
+        played = [measure((), held_out(PolicyActor(own.params), unseen)) for own in measured]
+        # The first window is compared with them, and held-out scenarios may all be dearer.
+        first = first._replace(returns=first.returns + played[0].returns - measured[0].returns)
+        measured = [w._replace(returns=p.returns) for w, p in zip(measured, played, strict=True)]
+        steps += sum(own.steps for own in played)
+    best = ranking.final(measured, first, start=bool(start))
     return Selected(measured[best], ranking.prospects(measured)[best], steps)
 
 
@@ -76,7 +95,7 @@ class Ranking(NamedTuple):
         safest = late + int(self.shortfalls(windows[late:]).max(1, initial=-np.inf).argmin())
         best = [last * late_only + index for index in self.order(windows[last * late_only :])]
         others = [windows[index] for index in dict.fromkeys([safest, *best])]
-        return [merge(windows[last:]), *others][:CANDIDATES]
+        return [_last_tenth(windows), *others][:CANDIDATES]
 
     def total(self, window: Window) -> float:
         """Rosen's weights make this the sum that the agents together maximise."""
@@ -129,6 +148,10 @@ class Ranking(NamedTuple):
             risk, std, allowance = window.risks[row], window.stds[row], self.allowances[row]
             gaps[index, row] = margin.shortfall(risk, std, window.episodes, allowance, sure)
         return gaps / (np.mean([w.stds for w in windows], 0) + abs(gaps).mean(0) + TINY)
+
+
+def _last_tenth(windows: Sequence[Window]) -> Window:
+    return merge(windows[len(windows) * 9 // 10 :])
 
 
 def remeasured(window: Window, new: Measurement, risks: NDArray[Any], stds: NDArray[Any]) -> Window:

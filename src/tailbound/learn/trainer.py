@@ -17,6 +17,7 @@ from tailbound.rollout.collector import Collector, Player
 class Trainer(NamedTuple):
     loop: TrainingLoop
     player: Future[Player]  # on the scenarios of training
+    held_out: Future[Player] | None  # on recorded ones that training never plays
 
     @classmethod
     def prepare(
@@ -28,17 +29,21 @@ class Trainer(NamedTuple):
         judged: EnvSpec | None = None,
     ) -> Trainer:
         """Players are not needed at first, so they are made while training compiles and runs."""
-        actor, review = PolicyActor(state.learner.params), None
+        actor, review, held_out = PolicyActor(state.learner.params), None, None
+
+        def prepared(scenarios: Collector | None, episodes: int) -> Future[Player] | None:
+            return scenarios and background.submit(scenarios.player, actor, episodes)
+
         if split := collector.split(judged):
             collector, held_out = split.training, split.held_out
-            player = (
-                background.submit(held_out.player, actor, holdout.EPISODES) if held_out else None
-            )
+            player = prepared(split.recorded or held_out, holdout.EPISODES)
             review = holdout.Holdout(split, player).widen_margins
         runner = Runner.of(collector, learner)
         runner.prepare(state.learner)
         selector = background.submit(collector.player, actor, learner.plan.selection_episodes)
-        return cls(TrainingLoop(runner, state, review), selector)
+        loop = TrainingLoop(runner, state, review)
+        return cls(loop, selector, prepared(held_out, holdout.EPISODES))
 
     def select(self, start: tuple[TeamParams, ...] | None = None) -> Selected:
-        return select_policy(self.loop, self.player.result(), start)
+        unseen = self.held_out and self.held_out.result()
+        return select_policy(self.loop, self.player.result(), start, unseen)

@@ -54,6 +54,7 @@ class Split(NamedTuple):
     held_out: Collector | None  # None where all that is left out is the check's
     share: float  # of the scenarios, that `held_out` plays
     noise: float  # how far the check's mean may be from training's by chance, in std. deviations
+    recorded: Collector | None = None  # all the scenarios as they are, if `training` perturbs them
 
 
 class Description(NamedTuple):

@@ -61,6 +61,13 @@ class WithSignals(Environment):
     def scope_after(self, trained: Collection[str]) -> str | None:
         return self.inner.scope_after(trained)
 
+    def seen(self, trained: Collection[str]) -> set[str]:
+        return self.inner.seen(trained)
+
+    def perturbed(self) -> Environment | None:
+        inner = self.inner.perturbed()
+        return inner and WithSignals(inner, self.signals)
+
     def split(self) -> tuple[Environment, Environment] | None:
         parts = self.inner.split()
         return parts and (WithSignals(parts[0], self.signals), WithSignals(parts[1], self.signals))

@@ -1,63 +1,74 @@
-"""Lay out the weather, the base loads and the tariff for every step of the chosen days."""
+"""From what a house measures and is told to what its controller and its policy act on."""
 
-from collections.abc import Sequence
+from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 
-from tailbound.core.arrays import Array, Float, Int, NDArray
-from tailbound.envs.feeder.batching import batch_last
+from tailbound.core.arrays import Array, Float, namespace
+from tailbound.envs.feeder import prices
 from tailbound.envs.feeder.days import DT, STEPS
-from tailbound.envs.feeder.houses import Exogenous
+from tailbound.envs.feeder.elementwise import common_namespace, maximum
+from tailbound.envs.feeder.houses import EFFICIENCY, Exogenous, Houses, HouseState, PerHouse
 from tailbound.envs.feeder.options import FeederOptions
-from tailbound.envs.feeder.profiles import Profiles
 
 
-class ExogenousTable:
-    """A row for each day and step, with the fields of `Exogenous` side by side."""
+class Readings(NamedTuple):
+    """All that a house knows at one step, besides its own state and voltage."""
 
-    def __init__(self, options: FeederOptions, profiles: Profiles, days: Sequence[int]) -> None:
-        outdoor, sun = profiles.outdoor[days], profiles.irradiance[days]
-        daily = (outdoor.mean(1, keepdims=True), DT * sun.sum(1, keepdims=True))
-        weather = np.stack(np.broadcast_arrays(outdoor, sun, *daily), -1)
-        tariff = np.tile(_tariff(options), (len(days), 1, 1))
-        loads = profiles.daily_loads.base_loads(days)
-        self.rows = np.concatenate([loads, weather, tariff], -1, dtype="f4")
-        self._houses = profiles.houses
-
-    def row(self, day: Int[Array, ""], step: Int[Array, ""]) -> Float[Array, " column"]:
-        """The step after the last, which nobody acts on, repeats it."""
-        width = self.rows.shape[-1]
-
-        def gather(first: Array) -> Array:
-            # Gathering whole rows would put the batch axis first, which a CPU vectorises badly.
-            places = first + np.arange(width)[:, None]
-            return jnp.asarray(self.rows.ravel()).at[places].get(mode="clip")
-
-        return batch_last(gather)(width * (STEPS * day + jnp.minimum(step, STEPS - 1)))
-
-    def unpack(self, row: Float[Array, "column ..."]) -> Exogenous:
-        scalars = range(self._houses, self._houses + len(Exogenous._fields) - 2)
-        parts = [row[: scalars.start], *(row[place] for place in scalars), row[scalars.stop :]]
-        return Exogenous(*parts)
+    hour: Float[Array, " batch"]
+    base_load: Float[Array, "house batch"]
+    outdoor: Float[Array, " batch"]
+    irradiance: Float[Array, " batch"]
+    mean_outdoor: Float[Array, " batch"]
+    insolation: Float[Array, " batch"]
+    car_hours: Float[Array, "#house batch"]
+    prices: prices.Ahead | None  # None where the options list them
+    export_prices: prices.Ahead | None
 
 
-def _tariff(options: FeederOptions) -> Float[NDArray[np.float64], "step column"]:
-    """The fields of `Exogenous` from `price` on."""
-    hour = DT * np.arange(STEPS)
-    starts, prices = np.transpose(options.tariff)
-    price = prices[np.searchsorted(starts, hour, "right") - 1]  # the last one runs past midnight
-    changes = np.append(hour[1:][np.diff(price) != 0], 24)
-    lasts = changes[np.searchsorted(changes, hour, "right")] - hour
-    cheap = price == price.min()
+def prices_ahead(options: FeederOptions, readings: Readings) -> prices.Ahead:
+    if readings.prices is not None:
+        return readings.prices
+    twice, step = np.tile(prices.daily_prices(options.tariff), 2), readings.hour / DT
+    places = step.astype(np.int32) + np.arange(STEPS, dtype=np.int32)[:, None]
+    return namespace(step).take(twice, places)
 
-    car_hours = np.maximum(options.car_deadline - hour, 0)
-    car_share = np.zeros(STEPS)
-    leaves = round(options.car_deadline / DT)
-    for step in range(leaves):
-        cheapest = price[step:leaves] == price[step:leaves].min()
-        car_share[step] = cheapest[0] / cheapest.sum()
 
-    angle = 2 * np.pi * hour / 24
-    features = (np.sin(angle), np.cos(angle), hour / 24, cheap, cheap * DT / lasts)
-    return np.stack([price, cheap * lasts, car_hours, car_share, *features], 1)
+def exogenous(options: FeederOptions, readings: Readings, year_step: Array) -> Exogenous:
+    hour, exports, ahead = readings.hour, readings.export_prices, prices_ahead(options, readings)
+    xp, angle = namespace(hour), hour * (2 * np.pi / 24)
+    if readings.prices is None:
+        cheap_hours = prices.hours_at_lowest(ahead, hour)
+    else:
+        cheap_hours = prices.hours_before_peak(ahead, EFFICIENCY**2, options.wear_price)
+    cheap = (cheap_hours > 0).astype(np.float32)
+    features = [xp.sin(angle), xp.cos(angle), hour / 24]
+    features += [cheap, cheap * DT / maximum(cheap_hours, DT)]
+    if readings.prices is not None:
+        features += prices.outlook(ahead)
+    if exports is not None:
+        features += [exports[0], *prices.outlook(exports)]
+    return Exogenous(
+        readings.base_load,
+        readings.outdoor,
+        readings.irradiance,
+        readings.mean_outdoor,
+        readings.insolation,
+        ahead[0],
+        0 * hour + options.export_price if exports is None else exports[0],
+        cheap_hours,
+        readings.car_hours,
+        *prices.hours_by_price(ahead, readings.car_hours),
+        year_step,
+        common_namespace(*features).stack(features),
+    )
+
+
+def observations(
+    houses: Houses, state: HouseState, voltage: PerHouse, now: Exogenous
+) -> Float[Array, "house feature batch"]:
+    """Stored policies rely on this order."""
+    xp, pv_kw = namespace(voltage), houses.pv_kw
+    own = (*state, voltage, now.base_load, pv_kw * now.irradiance, pv_kw * now.insolation)
+    shared = (now.outdoor, now.mean_outdoor, now.price, *now.features)
+    return xp.stack(xp.broadcast_arrays(*own, *shared), 1)

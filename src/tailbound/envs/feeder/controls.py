@@ -2,19 +2,18 @@
 
 from collections.abc import Sequence
 
-import jax.numpy as jnp
-
 from tailbound.core.arrays import Array
 from tailbound.envs.feeder.days import DT
+from tailbound.envs.feeder.elementwise import clip, maximum, where
+from tailbound.envs.feeder.file_options import is_record
 from tailbound.envs.feeder.houses import (
     EFFICIENCY,
     Exogenous,
     Houses,
     HouseState,
     Setpoints,
-    clip,
-    maximum,
 )
+from tailbound.envs.feeder.options import FeederOptions
 
 ACTIONS = 5
 _MARGIN = 0.01  # K inside the comfort band: wastes a little heat, to avoid the kink in the cost
@@ -44,31 +43,57 @@ def assisted(
     heat, battery, car, reactive, pv = (clip(action, -1, 1) for action in actions)
     low, high = houses.options.comfort
     thermostat = houses.thermostat_kw(state, now, low + _MARGIN, high - _MARGIN)
-    even = state.car_need * now.car_share / DT
-    kvar = reactive * jnp.abs(reactive) * houses.reactive_kvar
+    kvar = reactive * abs(reactive) * houses.reactive_kvar
     setpoints = Setpoints(
         _steered(thermostat, -houses.heat_pump_kw, houses.heat_pump_kw, heat, 4, 2),
         0.0,
-        _steered(even, *houses.car_range(state, now), car, 2, 2),
+        _steered(_usual_charging(houses, state, now), *houses.car_range(state, now), car, 2, 2),
         kvar,
-        houses.pv(now, jnp.where(pv < 0, 1 - pv**4, 1), kvar),
+        houses.pv(now, where(pv < 0, 1 - pv**4, 1), kvar),
     )
     surplus = -houses.powers(now, setpoints)[0]
     least, most = houses.battery_range(state)
     kw = _steered(surplus, least, most, battery, 4, 2)
-    prices = [price for _, price in houses.options.tariff]
-    if EFFICIENCY**2 * max(prices) > min(prices) + houses.options.wear_price:
-        # Storing pays, so zero charges. Otherwise the battery would stay empty, where negative
-        # actions have no gradient, and a learner there would never discover arbitrage.
+    if _storing_may_pay(houses.options):
+        # Zero then charges. Otherwise the battery would stay empty, where negative actions have
+        # no gradient, and a learner there would never discover arbitrage.
         lacking = maximum(houses.battery_kwh / 2 - state.battery, 0)
-        filling = lacking / (EFFICIENCY * jnp.maximum(now.cheap_hours, DT))
+        filling = lacking / (EFFICIENCY * maximum(now.cheap_hours, DT))
         bargain = _steered(filling, least, most, battery, 1, 1)
-        kw = jnp.where(now.cheap_hours > 0, bargain, kw)
-    return setpoints._replace(battery=kw)
+        kw = where(now.cheap_hours > 0, bargain, kw)
+    setpoints = setpoints._replace(battery=kw)
+    if not houses.options.prices_vary:
+        return setpoints
+    curtailed = houses.unwanted_pv(now, setpoints) * (1 - maximum(pv, 0) ** 2)
+    return setpoints._replace(pv=setpoints.pv - curtailed)
+
+
+def control(
+    houses: Houses, state: HouseState, now: Exogenous, actions: Sequence[Array]
+) -> Setpoints:
+    """The one that the options choose."""
+    return (raw if houses.options.control == "raw" else assisted)(houses, state, now, actions)
+
+
+def _usual_charging(houses: Houses, state: HouseState, now: Exogenous) -> Array:
+    if not is_record(houses.options.tariff):
+        even = state.car_need / maximum(now.car_tied_hours, DT)
+        return where(now.car_cheaper_hours > 0, 0, even)
+    # A market's lowest price lasts an hour at most, in which all cars at once would be a peak.
+    kw = maximum(houses.car_kw / 2, state.car_need / maximum(now.car_hours, DT))
+    return houses.cheapest_charging(state, now, kw)
+
+
+def _storing_may_pay(options: FeederOptions) -> bool:
+    """Under prices from a file, only hours in which it does pay count as cheap."""
+    if is_record(options.tariff):
+        return True
+    prices = [price for _, price in options.tariff]
+    return EFFICIENCY**2 * max(prices) > min(prices) + options.wear_price
 
 
 def _steered(usual: Array, least: Array, most: Array, action: Array, down: int, up: int) -> Array:
     """From `usual` by a^up of the way to `most`, or by (−a)^down of the way to `least`."""
     usual = clip(usual, least, most)
     rise, fall = action**up * (most - usual), (-action) ** down * (least - usual)
-    return usual + jnp.where(action > 0, rise, fall)
+    return usual + where(action > 0, rise, fall)

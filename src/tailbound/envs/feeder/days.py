@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from datetime import date, timedelta
+from itertools import chain, takewhile
 
 from tailbound.core.errors import InputError
 
@@ -47,23 +48,40 @@ def spans(days: Sequence[int], most: int = 6) -> str:
     return ", ".join([*names[:most], "..."] if len(names) > most else names) or "no whole day"
 
 
+def blocks(days: Iterable[int], length: int) -> list[list[int]]:
+    """As many runs of `length` days as fit, with no day in two. One may span New Year."""
+    present, found = set(days), list[list[int]]()
+    for first in sorted(day for day in present if (day - 1) % YEAR not in present) or [0]:
+        run = list(takewhile(present.__contains__, ((first + n) % YEAR for n in range(YEAR))))
+        found += [run[start : start + length] for start in range(0, len(run) - length + 1, length)]
+    return sorted(found)
+
+
 def split_days(
-    covered: Sequence[int], **given: Sequence[str] | None
+    covered: Sequence[int], length: int = 1, **given: Sequence[str] | None
 ) -> tuple[list[int], list[int], list[int] | None]:
-    """The training days, the test days and any listed `days`, from the options of those names."""
+    """The training days, the test days and any listed `days`, from the options of those names.
+
+    Each list has whole episodes of `length` days, one after the other.
+    """
     lists = {key: parse_days(entries) for key, entries in given.items() if entries is not None}
     for key, days in lists.items():
         if missing := sorted(set(days) - set(covered)):
             raise InputError(
                 f"env.options.{key} names {spans(missing)}, "
-                f"but the loads and the weather together cover {spans(covered)}."
+                f"but the files together cover {spans(covered)}."
             )
-    season = lists.get("season", sorted(set(parse_days(WINTER)) & set(covered)))
+    season = set(lists.get("season", set(parse_days(WINTER)) & set(covered)))
     train, test = lists.get("train_days"), lists.get("test_days")
-    if test is None:
-        test = season[1::3] if train is None else sorted(set(season) - set(train))
-    if train is None:
-        train = sorted(set(season) - set(test))
+    if train is None and test is None:
+        episodes = blocks(season, length)
+        season, test = set(chain(*episodes)), list(chain(*episodes[1::3]))
+    test = sorted(season - set(train or ())) if test is None else test
+    train = sorted(season - set(test)) if train is None else train
     if both := sorted(set(train) & set(test)):
         raise InputError(f"env.options.train_days and test_days both name {spans(both)}.")
-    return train, test, lists.get("days")
+
+    def whole(days: list[int]) -> list[int]:
+        return list(chain(*blocks(days, length)))
+
+    return whole(train), whole(test), whole(lists["days"]) if "days" in lists else None

@@ -1,13 +1,14 @@
 """Each house's thermal model, devices and costs, in kW, kWh, °C and euros. A step lasts Δ hours."""
 
+import copy
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 
-from tailbound.core.arrays import Array, Float, NDArray
+from tailbound.core.arrays import Array, Float, NDArray, namespace
 from tailbound.core.errors import InputError
 from tailbound.envs.feeder.days import DT
+from tailbound.envs.feeder.elementwise import clip, maximum, minimum, where
 from tailbound.envs.feeder.options import FeederOptions
 
 EFFICIENCY = 0.95  # of the battery, each way
@@ -23,18 +24,21 @@ type Bounds = tuple[NDArray[Any], NDArray[Any]]  # lower and upper, a row for ea
 
 
 class Exogenous(NamedTuple):
-    """What no action changes: the weather, the base loads and the tariff at one step."""
+    """What no action changes: the weather, the base loads, the prices and the cars' schedules."""
 
     base_load: Float[Array, "house batch"]
     outdoor: Float[Array, " batch"]
     irradiance: Float[Array, " batch"]  # kW/m²
-    mean_outdoor: Float[Array, " batch"]  # over the day
-    insolation: Float[Array, " batch"]  # kWh/m² over the day
+    mean_outdoor: Float[Array, " batch"]  # over the day, as forecast
+    insolation: Float[Array, " batch"]  # kWh/m² over the day, as forecast
     price: Float[Array, " batch"]
-    cheap_hours: Float[Array, " batch"]  # left at the day's lowest price, or 0 at other prices
-    car_hours: Float[Array, " batch"]  # until the car leaves, from the start of this step
-    car_share: Float[Array, " batch"]  # of its need that even charging at the best price takes now
-    time_features: Float[Array, "feature batch"]
+    export_price: Float[Array, " batch"]
+    cheap_hours: Float[Array, " batch"]  # left to store power in, or 0 if this hour is not cheap
+    car_hours: Float[Array, "#house batch"]  # until the car leaves, or 0 while it is away
+    car_cheaper_hours: Float[Array, "#house batch"]  # those of them that cost less than now
+    car_tied_hours: Float[Array, "#house batch"]  # and those that cost the same
+    year_step: Float[Array, " batch"]  # steps since the new year, for the network's other loads
+    features: Float[Array, "feature batch"]  # of the time and the coming prices, for the policy
 
 
 class HouseState(NamedTuple):
@@ -53,21 +57,8 @@ class Setpoints(NamedTuple):
     pv: Float[Array, "house batch"]
 
 
-# `jnp.maximum` and its kin split the gradient at ties, which slows a step's backward pass a lot.
-def maximum(first: Array | float, second: Array | float) -> Array:
-    return jnp.where(first > second, first, second)
-
-
-def minimum(first: Array | float, second: Array | float) -> Array:
-    return jnp.where(first < second, first, second)
-
-
-def clip(value: Array, low: Array | float, high: Array | float) -> Array:
-    return minimum(high, maximum(low, value))
-
-
 def heating_cop(outdoor: Array) -> Array:
-    return (3.2 + 0.08 * outdoor).clip(1.8, 5)
+    return clip(3.2 + 0.08 * outdoor, 1.8, 5)
 
 
 class Houses:
@@ -96,12 +87,16 @@ class Houses:
         self.reactive_kvar = each("reactive_kvar", self.inverter_kva * _KVAR_PER_KVA)
         for house in np.flatnonzero(self.reactive_kvar > self.inverter_kva):
             raise InputError(f"env.options.reactive_kvar is over inverter_kva in house_{house}.")
-        too_slow = (self.car_kw > 0) & (self.car_kw * options.car_deadline < options.car_kwh[1])
-        for house in np.flatnonzero(too_slow):
+        # With one schedule for all, its hours and prices are worked out once.
+        arrival, deadline = each("car_arrival"), each("car_deadline")
+        rows = 1 if len(options.car_arrival) == len(options.car_deadline) == 1 else count
+        self.car_arrival, self.car_stay = arrival[:rows], 24 - (arrival - deadline)[:rows] % 24
+        stay = np.broadcast_to(self.car_stay, (count, 1))
+        for house in np.flatnonzero((self.car_kw > 0) & (self.car_kw * stay < options.car_kwh[1])):
             raise InputError(
                 f"env.options.car_kw: {self.car_kw[house, 0]:g} kW cannot charge "
-                f"{options.car_kwh[1]:g} kWh in {options.car_deadline:g} hours; "
-                "change it, car_kwh or car_deadline."
+                f"{options.car_kwh[1]:g} kWh in {stay[house, 0]:g} hours; "
+                "change it, car_kwh, car_arrival or car_deadline."
             )
 
         index = np.arange(count)[:, None]
@@ -110,20 +105,33 @@ class Houses:
         self.relaxation = -np.expm1(-DT * self.heat_loss / capacity).astype("f4")  # k
         self.kelvin_per_kw = self.relaxation / self.heat_loss  # k / U
 
+    def only(self, index: int) -> Houses:
+        """One house by itself."""
+        one = copy.copy(self)
+        for name, value in vars(self).items():
+            if isinstance(value, np.ndarray) and len(value) > 1:
+                setattr(one, name, value[index : index + 1])
+        one.count = 1
+        return one
+
     @property
     def inner_band(self) -> tuple[float, float]:
         """The comfort band, less an eighth at each end."""
         low, high = self.options.comfort
         return low + (high - low) / 8, high - (high - low) / 8
 
-    def initial_state(self, now: Exogenous, draws: PerHouse) -> HouseState:
+    def initial_state(self, mean_outdoor: Array, car_need: Float[Array, " house"]) -> HouseState:
+        return HouseState(
+            clip(mean_outdoor + 5, *self.inner_band) + 0 * car_need, 0 * car_need, car_need
+        )
+
+    def car_need(self, draws: PerHouse) -> PerHouse:
         """`draws` are uniform on [0, 1]."""
         least, most = self.options.car_kwh
-        return HouseState(
-            jnp.full_like(draws, jnp.clip(now.mean_outdoor + 5, *self.inner_band)),
-            jnp.zeros_like(draws),
-            (least + (most - least) * draws) * (self.car_kw > 0),
-        )
+        return (least + (most - least) * draws) * (self.car_kw > 0)
+
+    def car_hours(self, hour: NDArray[np.float32]) -> Float[NDArray[np.float32], "#house batch"]:
+        return np.maximum(self.car_stay - (hour - self.car_arrival) % 24, 0)
 
     def free_temperature(self, state: HouseState, now: Exogenous) -> PerHouse:
         """The next temperature with the heat pump off."""
@@ -135,7 +143,7 @@ class Houses:
         """The least use of the heat pump that ends the step between two temperatures, if it can."""
         free = self.free_temperature(state, now)
         heat = (clip(free, low, high) - free) / self.kelvin_per_kw
-        kw = heat * jnp.where(heat > 0, 1 / heating_cop(now.outdoor), 1 / COOLING_COP)
+        kw = heat * where(heat > 0, 1 / heating_cop(now.outdoor), 1 / COOLING_COP)
         return clip(kw, -self.heat_pump_kw, self.heat_pump_kw)
 
     def battery_range(self, state: HouseState) -> tuple[PerHouse, PerHouse]:
@@ -146,18 +154,28 @@ class Houses:
     def car_range(self, state: HouseState, now: Exogenous) -> tuple[PerHouse, PerHouse]:
         """The least power is above zero once waiting a step would miss the deadline."""
         most = minimum(state.car_need / DT, self.car_kw)
-        later = self.car_kw * jnp.maximum(now.car_hours - DT, 0)
+        later = self.car_kw * maximum(now.car_hours - DT, 0)
         return clip((state.car_need - later) / DT, 0, most), most
+
+    def cheapest_charging(self, state: HouseState, now: Exogenous, kw: Array) -> PerHouse:
+        """An even share of what the car's cheaper hours cannot give it at `kw`."""
+        rest = state.car_need - kw * now.car_cheaper_hours
+        return clip(rest / maximum(now.car_tied_hours, DT), 0, kw)
 
     def pv(self, now: Exogenous, share: PerHouse | float, reactive: PerHouse) -> PerHouse:
         """min(share · rating · G, √(kVA² − reactive²)): the inverter has reactive priority."""
-        room = jnp.sqrt(maximum(self.inverter_kva**2 - reactive**2, 1e-6))
-        return minimum(self.pv_kw * now.irradiance * share, room)
+        room = maximum(self.inverter_kva**2 - reactive**2, 1e-6)
+        return minimum(self.pv_kw * now.irradiance * share, namespace(room).sqrt(room))
+
+    def unwanted_pv(self, now: Exogenous, setpoints: Setpoints) -> PerHouse:
+        """What is exported at a negative price, and all of it if importing is paid for too."""
+        exported = clip(-self.powers(now, setpoints)[0], 0, setpoints.pv)
+        return where(now.export_price < 0, where(now.price < 0, setpoints.pv, exported), 0)
 
     def powers(self, now: Exogenous, setpoints: Setpoints) -> tuple[PerHouse, PerHouse]:
         """The active and reactive power at each meter."""
-        household = now.base_load + jnp.abs(setpoints.heat)
-        inverter = INVERTER_LOSS * jnp.abs(setpoints.reactive) - setpoints.pv
+        household = now.base_load + abs(setpoints.heat)
+        inverter = INVERTER_LOSS * abs(setpoints.reactive) - setpoints.pv
         p = household + setpoints.battery + setpoints.car + inverter
         return p, setpoints.reactive + KVAR_PER_KW * household
 
@@ -172,8 +190,8 @@ class Houses:
 
     def advance(self, state: HouseState, now: Exogenous, setpoints: Setpoints) -> HouseState:
         """The battery gains Δ η b when it charges at b kW, and Δ b / η when b is negative."""
-        cop = jnp.where(setpoints.heat > 0, heating_cop(now.outdoor), COOLING_COP)
-        charge = setpoints.battery * jnp.where(setpoints.battery > 0, EFFICIENCY, 1 / EFFICIENCY)
+        cop = where(setpoints.heat > 0, heating_cop(now.outdoor), COOLING_COP)
+        charge = setpoints.battery * where(setpoints.battery > 0, EFFICIENCY, 1 / EFFICIENCY)
         return HouseState(
             self.free_temperature(state, now) + self.kelvin_per_kw * (setpoints.heat * cop),
             state.battery + DT * charge,
@@ -188,7 +206,7 @@ class Houses:
         The cost adds the battery's wear and the priced discomfort to the bill.
         """
         options = self.options
-        bill = DT * p * jnp.where(p > 0, now.price, options.export_price)
+        bill = DT * p * where(p > 0, now.price, now.export_price)
         low, high = options.comfort
         discomfort = DT * maximum(maximum(low - after.temperature, after.temperature - high), 0)
         wear = DT * options.wear_price * maximum(-setpoints.battery, 0)

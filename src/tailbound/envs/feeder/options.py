@@ -2,25 +2,26 @@
 
 from datetime import date
 from itertools import pairwise
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
+    StrictBool,
     TypeAdapter,
     ValidationError,
     field_validator,
 )
 
 from tailbound.core.errors import InputError, suggest
-from tailbound.core.tables import Number, sentence
+from tailbound.core.tables import Count, Number, sentence
 from tailbound.envs.feeder.days import DT, parse_days
-from tailbound.envs.feeder.file_options import FileOptions, as_list
+from tailbound.envs.feeder.file_options import FileOptions, as_list, as_record, is_record
 from tailbound.envs.feeder.network_options import NetworkOptions
 
 DAY_SETS = ("train", "test", "all")
+_LONGEST_EPISODE = 92  # days: a season
 
 
 def _day_names(value: Any) -> Any:
@@ -50,17 +51,24 @@ _Price = Annotated[Number, Field(ge=-1_000, le=1_000)]
 _Sizes = Annotated[tuple[_Size, ...], BeforeValidator(as_list)]  # one, or one for each house
 _Span = Annotated[tuple[_Size, _Size], AfterValidator(_rising)]
 _Hour = Annotated[Number, Field(ge=0, le=24), AfterValidator(_on_a_step)]
+_Hours = Annotated[tuple[_Hour, ...], BeforeValidator(as_list)]
 _Days = Annotated[tuple[str, ...], BeforeValidator(_day_names), AfterValidator(_known_days)]
 
 
 class FeederOptions(NetworkOptions, FileOptions):
     control: Literal["assisted", "raw"] = "assisted"
 
+    episode_days: Annotated[Count, Field(le=_LONGEST_EPISODE)] = 1
+    perturb: StrictBool = True
+    pv_forecast_error: Annotated[Number, Field(ge=0, le=2)] = 0
+    temperature_forecast_error: Annotated[Number, Field(ge=0, le=20)] = 0
+
     days: _Days = ("train",)
     season: _Days | None = None
     train_days: _Days | None = None
     test_days: _Days | None = None
 
+    # Either may also be a record of prices over time, which its validator lets through.
     tariff: tuple[tuple[_Hour, _Price], ...] = ((2, 0.1), (5, 0.3), (17, 0.45), (21, 0.3))
     export_price: _Price = 0.08
     wear_price: _Size = 0.02
@@ -72,10 +80,16 @@ class FeederOptions(NetworkOptions, FileOptions):
     battery_kw: _Sizes = (5,)
     car_kw: _Sizes = (11,)
     car_kwh: _Span = (5, 25)
-    car_deadline: Annotated[_Hour, Field(gt=0)] = 7
+    car_arrival: _Hours = (0,)
+    car_deadline: _Hours = (7,)
     pv_kw: _Sizes = (10.8,)
     inverter_kva: _Sizes | None = None
     reactive_kvar: _Sizes | None = None
+
+    @property
+    def prices_vary(self) -> bool:
+        """From day to day, since they come from a file."""
+        return is_record(self.tariff) or is_record(self.export_price)
 
     @field_validator("days", mode="wrap")
     @classmethod
@@ -89,16 +103,18 @@ class FeederOptions(NetworkOptions, FileOptions):
     @field_validator("tariff", mode="wrap")
     @classmethod
     def _daily_prices(cls, tariff: Any, as_pairs: Any) -> Any:
-        if isinstance(tariff, str | Path):
-            raise ValueError(
-                "prices are not read from a file; list one day's as [hour, price], "
-                "such as [[0, 0.1], [7, 0.3]]."
-            )
+        if is_record(tariff):
+            return as_record(tariff)
         tariff = as_pairs(tariff)
         hours = [hour for hour, _ in tariff]
         if not hours or any(later <= hour for hour, later in pairwise([*hours, 24])):
             raise ValueError("it must list [hour, price] with rising hours under 24.")
         return tariff
+
+    @field_validator("export_price", mode="wrap")
+    @classmethod
+    def _one_price(cls, price: Any, as_number: Any) -> Any:
+        return as_record(price) if is_record(price) else as_number(price)
 
 
 def parse_options(options: dict[str, Any]) -> FeederOptions:

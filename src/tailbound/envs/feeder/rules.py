@@ -11,23 +11,18 @@ from tailbound.core.arrays import Array
 from tailbound.core.errors import InputError
 from tailbound.envs.base import Environment, Rule
 from tailbound.envs.feeder.days import DT
+from tailbound.envs.feeder.elementwise import clip
 from tailbound.envs.feeder.flow import COLLAPSED, TOLERANCE, load_currents, magnitudes
 from tailbound.envs.feeder.houses import (
-    EFFICIENCY,
     Exogenous,
-    Houses,
     HouseState,
-    PerHouse,
     Setpoints,
-    clip,
-    heating_cop,
 )
+from tailbound.envs.feeder.price_response import VOLT_VAR, VOLT_WATT, price_response
 
 if TYPE_CHECKING:
     from tailbound.envs.feeder.task import Feeder
 
-VOLT_VAR = (0.02, 0.05)  # voltage deviations between which reactive power rises from none to full
-VOLT_WATT = (0.04, 0.05)  # and between which charging and preheating, or PV, fall to nothing
 _MAX_ITERATIONS = 500  # more would settle weaker networks, but a whole batch waits for one
 _GAIN_MARGIN = 1.2  # on the estimated loop gain: more is surer to converge, but slower
 
@@ -45,13 +40,13 @@ def _thermostat(feeder: Feeder, state: HouseState, now: Exogenous) -> Setpoints:
 
 
 def _selfish(feeder: Feeder, state: HouseState, now: Exogenous) -> Setpoints:
-    return _price_response(feeder.houses, state, now, DT)(jnp.ones_like(state.battery))
+    return price_response(feeder.houses, state, now, spread=False)(jnp.ones_like(state.battery))
 
 
 def _droop(feeder: Feeder, state: HouseState, now: Exogenous) -> Setpoints:
     """The equilibrium of the droop curves and the power flow."""
     houses, network = feeder.houses, feeder.grid.network
-    respond = _price_response(houses, state, now, jnp.maximum(now.cheap_hours, DT))
+    respond = price_response(houses, state, now, spread=True)
 
     def powers(voltage: Array) -> tuple[Array, Array]:
         return houses.powers(now, respond(voltage))
@@ -86,43 +81,6 @@ def _droop(feeder: Feeder, state: HouseState, now: Exogenous) -> Setpoints:
     phasors = jax.lax.while_loop(unconverged, iterate, iterate((0, start, start, None)))[2]
     # Where no equilibrium exists the voltage has collapsed, and every house sheds all that it can.
     return respond(jnp.nan_to_num(magnitudes(phasors)[: houses.count], nan=COLLAPSED))
-
-
-def _price_response(
-    houses: Houses, state: HouseState, now: Exogenous, hours: Array | float
-) -> Callable[[PerHouse], Setpoints]:
-    """Setpoints by voltage. At the lowest price, a house buys the day's needs in `hours`."""
-    cheap, (low, high) = now.cheap_hours > 0, houses.options.comfort
-    pv_yield = houses.pv_kw * now.insolation
-    # A colder, darker day stores more. Storing too much wastes heat, and leaves no room for PV.
-    warm = jnp.clip(low + 0.3 * (10 - now.mean_outdoor - pv_yield / 10), low, high)
-    full = jnp.clip((70 - pv_yield - 2 * now.mean_outdoor) / 30, 0, 1) * houses.battery_kwh
-
-    hold = houses.thermostat_kw(state, now, low, high)
-    goal = state.temperature + (warm - state.temperature) * DT / hours
-    lift = goal - houses.free_temperature(state, now)
-    warming = lift / (houses.kelvin_per_kw * heating_cop(now.outdoor))
-    preheat = cheap * clip(warming - hold, 0, houses.heat_pump_kw - hold) * (hold >= 0)
-    least, most = houses.battery_range(state)
-    filling = clip((full - state.battery) / (EFFICIENCY * hours), 0, most)
-    car_range = houses.car_range(state, now)
-    charging = cheap * jnp.minimum(state.car_need / hours, houses.car_kw)
-
-    def respond(voltage: Array) -> Setpoints:
-        buying, selling = 1 - _ramp(1 - voltage, VOLT_WATT), 1 - _ramp(voltage - 1, VOLT_WATT)
-        support = _ramp(jnp.abs(voltage - 1), VOLT_VAR)
-        kvar = houses.reactive_kvar * jnp.sign(voltage - 1) * support
-        car = clip(buying * charging, *car_range)
-        heat = hold + buying * preheat
-        setpoints = Setpoints(heat, 0.0, car, kvar, houses.pv(now, selling, kvar))
-        cancelling = clip(-houses.powers(now, setpoints)[0], least, most)
-        return setpoints._replace(battery=jnp.where(cheap, buying * filling, cancelling))
-
-    return respond
-
-
-def _ramp(value: Array, ends: tuple[float, float]) -> Array:
-    return clip((value - ends[0]) / (ends[1] - ends[0]), 0, 1)
 
 
 def _rule(decide: Callable[[Feeder, HouseState, Exogenous], Setpoints]) -> Rule:

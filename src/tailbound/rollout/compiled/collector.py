@@ -177,13 +177,22 @@ class JaxCollector(TraceableCollector):
     def _halves(self) -> list[JaxCollector]:
         return [replace(self, env=env) for env in self.env.split() or ()]
 
+    @cached_property
+    def _perturbed(self) -> JaxCollector | None:
+        return replace(self, env=env) if (env := self.env.perturbed()) else None
+
     def split(self, judged: EnvSpec | None) -> Split | None:
-        if not (judged and self.signals and self._halves):
+        kept, held_out = (judged and self.signals and self._halves) or (self, None)
+        if not (held_out or kept._perturbed):
             return None
-        counts = self.env.scenarios, self._halves[1].env.scenarios, judged.scenarios
-        ours, held, theirs = (count or math.inf for count in counts)
+        sets = self.env, held_out and held_out.env, judged
+        ours, held, theirs = ((own and own.scenarios) or math.inf for own in sets)
         return Split(
-            self._halves[0], self._halves[1], held / ours, math.sqrt(1 / ours + 1 / theirs)
+            kept._perturbed or kept,
+            held_out,
+            held / ours if held_out else 0,
+            math.sqrt(1 / ours + 1 / theirs) if judged else 0,
+            self if kept._perturbed and self.signals else None,
         )
 
     def describe(self) -> Description:
