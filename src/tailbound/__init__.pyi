@@ -8,7 +8,6 @@ from .learn.algorithms.base import Algorithm as Algorithm
 from .learn.algorithms.batch import Batch as Batch
 from .learn.plan import Defaults as Defaults
 from .paper.reproduce import reproduce as reproduce
-from .policy.export import export as export
 from .policy.stored import Policy as Policy
 from .policy.stored import load_policy as load_policy
 from .risk.limits import Limit as Limit
@@ -17,6 +16,8 @@ from .risk.measures import effective_horizon as effective_horizon
 from .risk.measures import occupation_measure as occupation_measure
 from .risk.measures import value_at_risk as value_at_risk
 from .runs.checking import check as check
+from .runs.deploying import export as export
+from .runs.deploying import load_controller as load_controller
 from .runs.doctor import doctor as doctor
 from .runs.equilibrium import equilibrium as equilibrium
 from .runs.replaying import replay as replay

@@ -135,14 +135,15 @@ def doctor(spec: Path, /, *, overrides: Overrides = ()) -> None:
 
 
 @app.command
-def export(run: Path, /, *, onnx: Path) -> None:
+def export(run: Path, /, *, onnx: Path, setpoints: bool = False) -> None:
     """Write one ONNX file for each agent.
 
     Args:
         run: A run folder.
         onnx: The folder for the files.
+        setpoints: For a feeder run: the files take meter readings, and give kW and kvar.
     """
-    print(*tailbound.export(run, onnx).values(), sep="\n")
+    print(*tailbound.export(run, onnx, setpoints=setpoints).values(), sep="\n")
 
 
 @app.command

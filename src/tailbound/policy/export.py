@@ -1,7 +1,6 @@
 """ONNX files, made by running the policy's own code on arrays that record what is done to them."""
 
-import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from operator import and_
 from pathlib import Path
@@ -17,20 +16,17 @@ from tailbound.policy.observations import TeamSpec
 from tailbound.policy.parts import Part, SetPart
 from tailbound.policy.spaces import Composite, MultiDiscrete, usable_noise
 from tailbound.policy.spaces import Path as Keys
-from tailbound.policy.stored import load_policy
+from tailbound.policy.stored import Policy
 from tailbound.policy.tracing import Graph, Traced, onnx_package
 
 
-def export(run: str | os.PathLike[str], onnx: str | os.PathLike[str]) -> dict[str, Path]:
-    """Write one ONNX file for each agent into the folder `onnx`, and return their paths."""
-    policy = load_policy(run)
-    digest = policy.digest
-    models = {agent: _model(agent, *member, digest) for agent, member in policy.members.items()}
-    paths = {agent: Path(onnx) / f"{quote(agent, safe='')}.onnx" for agent in models}
+def write_models(policy: Policy, models: Mapping[str, Any], folder: Path) -> dict[str, Path]:
+    """One file for each agent."""
+    paths = {agent: folder / f"{quote(agent, safe='')}.onnx" for agent in models}
     for agent, path in paths.items():
         if path.exists():
             _require_same_policy(path, models[agent], policy.members[agent][1])
-    Path(onnx).mkdir(parents=True, exist_ok=True)
+    folder.mkdir(parents=True, exist_ok=True)
     for agent, path in paths.items():
         path.write_bytes(models[agent].SerializeToString())
     return paths
@@ -45,7 +41,10 @@ def _require_same_policy(path: Path, model: Any, params: TeamParams) -> None:
     if old is None or old.producer_name != model.producer_name:
         raise InputError(f"{path} is no file that tailbound exported; choose another folder.")
     if old.metadata_props:
-        same = all(entry in old.metadata_props for entry in model.metadata_props)
+        theirs, ours = ({e.key: e.value for e in own.metadata_props} for own in (old, model))
+        if theirs.get("form") != ours.get("form"):
+            raise InputError(f"{path} has other inputs and outputs; choose another folder.")
+        same = ours.items() <= theirs.items()
     else:  # The first version wrote no digest.
         stored = {constant.raw_data for constant in old.graph.initializer}
         same = all(array.tobytes() in stored for array in params.network.to_tensors()[1].values())
@@ -53,11 +52,19 @@ def _require_same_policy(path: Path, model: Any, params: TeamParams) -> None:
         raise InputError(f"{path} already holds another policy; choose another folder.")
 
 
-def _model(agent: str, team: TeamSpec, params: TeamParams, digest: str) -> Any:
+def policy_model(policy: Policy, agent: str) -> Any:
     graph = Graph()
-    actions, memory, valid = traced_policy(graph, team, params, graph.input)
+    actions, memory, valid = traced_policy(graph, *policy.member(agent), graph.input)
     for keys, action in actions.items():
         graph.output(_dotted("action", keys), action)
+    return finished_model(graph, policy, agent, memory, valid)
+
+
+def finished_model(
+    graph: Graph, policy: Policy, agent: str, memory: Traced | None, valid: Traced, **metadata: str
+) -> Any:
+    """With the outputs and the advice that every export has."""
+    team, _ = policy.member(agent)
     if memory is not None:
         graph.output("next_memory", memory)
     graph.output("valid", valid)
@@ -67,7 +74,7 @@ def _model(agent: str, team: TeamSpec, params: TeamParams, digest: str) -> Any:
     )
     if memory is not None:
         advice += " 'memory' starts at zero, and is then the last step's 'next_memory'."
-    return graph.model(agent, advice, {"policy": digest, "agent": agent})
+    return graph.model(agent, advice, {"policy": policy.digest, "agent": agent, **metadata})
 
 
 def traced_policy(

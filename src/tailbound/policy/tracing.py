@@ -1,7 +1,8 @@
 """Arrays that record what is done to them as an ONNX graph, so that code for NumPy is exported."""
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache, reduce
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,14 @@ def _binary(operator: str, function: Any, swapped: bool = False) -> Callable[...
         return self.graph.apply(operator, function, *[self, other][:: -1 if swapped else 1])
 
     return apply
+
+
+def _unary(operator: str, function: Any) -> Callable[[Graph, Traced], Traced]:
+    return lambda graph, values: graph.apply(operator, function, values)
+
+
+def _example(value: Any) -> Any:
+    return value.example if isinstance(value, Traced) else value
 
 
 class _Size(int):
@@ -71,7 +80,10 @@ class Traced:
     __rmatmul__ = _binary("MatMul", np.matmul, swapped=True)
     __gt__, __le__ = _binary("Greater", np.greater), _binary("LessOrEqual", np.less_equal)
     __ge__ = _binary("GreaterOrEqual", np.greater_equal)
-    __and__ = _binary("And", np.logical_and)
+    __lt__ = _binary("Less", np.less)
+    __and__ = __rand__ = _binary("And", np.logical_and)
+    __or__ = _binary("Or", np.logical_or)
+    __rtruediv__ = _binary("Div", np.divide, swapped=True)
     __eq__ = _binary("Equal", np.equal)  # type: ignore[assignment]
 
     def _then(self, operator: str, example: Any, *settings: Any, **attributes: Any) -> Traced:
@@ -79,14 +91,25 @@ class Traced:
         return self.graph.node(operator, inputs, example, **attributes)
 
     def __getitem__(self, index: Any) -> Traced:
-        """One slice or one new axis, among axes that are taken whole."""
+        """One place, one slice or one new axis, among axes that are taken whole."""
         keys = index if isinstance(index, tuple) else (index,)
         axis, key = next((n, k) for n, k in enumerate(keys) if k not in (..., slice(None)))
         axis -= len(keys) * (keys[0] is ...)
         if key is None:
             return self._then("Unsqueeze", self.example[index], [axis])
+        if isinstance(key, int):
+            return self._then("Gather", self.example[index], key, axis=axis)
         stop = np.iinfo(np.int64).max if key.stop is None else key.stop
         return self._then("Slice", self.example[index], [key.start or 0], [stop], [axis])
+
+    def __iter__(self) -> Iterator[Traced]:
+        return (self[place] for place in range(len(self)))
+
+    def __neg__(self) -> Traced:
+        return self.graph.apply("Neg", np.negative, self)
+
+    def __abs__(self) -> Traced:
+        return self.graph.apply("Abs", np.abs, self)
 
     def __invert__(self) -> Traced:
         return self.graph.apply("Not", np.logical_not, self)
@@ -113,6 +136,9 @@ class Traced:
         example = self.example.max(axis, keepdims=keepdims)
         return self._then("ReduceMax", example, [axis], keepdims=int(keepdims))
 
+    def min(self, axis: int) -> Traced:
+        return self._then("ReduceMin", self.example.min(axis), [axis], keepdims=0)
+
     def sum(self, axis: int) -> Traced:
         return self._then("ReduceSum", self.example.sum(axis), [axis], keepdims=0)
 
@@ -133,6 +159,9 @@ class Graph:
     """Stands in for the `numpy` module."""
 
     arange = staticmethod(np.arange)
+    exp, log, tanh = _unary("Exp", np.exp), _unary("Log", np.log), _unary("Tanh", np.tanh)
+    sin, cos = _unary("Sin", np.sin), _unary("Cos", np.cos)
+    sqrt, floor = _unary("Sqrt", np.sqrt), _unary("Floor", np.floor)
 
     def __init__(self) -> None:
         self.inputs: list[Any] = []
@@ -177,29 +206,35 @@ class Graph:
         return name
 
     def apply(self, operator: str, function: Any, *operands: Any) -> Traced:
-        examples = [getattr(operand, "example", operand) for operand in operands]
+        examples = list(map(_example, operands))
         dtype = np.result_type(*examples)
-        return self.node(operator, [self.name_of(x, dtype) for x in operands], function(*examples))
-
-    def exp(self, values: Traced) -> Traced:
-        return self.apply("Exp", np.exp, values)
-
-    def log(self, values: Traced) -> Traced:
-        return self.apply("Log", np.log, values)
+        with np.errstate(all="ignore"):  # Only the example's shape and type matter.
+            example = function(*examples)
+        return self.node(operator, [self.name_of(x, dtype) for x in operands], example)
 
     def isfinite(self, values: Traced) -> Traced:
         """No comparison holds for a NaN."""
-        return self.apply("Abs", np.abs, values) <= np.finfo(values.example.dtype).max
-
-    def tanh(self, values: Traced) -> Traced:
-        return self.apply("Tanh", np.tanh, values)
+        return abs(values) <= np.finfo(values.example.dtype).max
 
     def maximum(self, values: Traced, other: Any) -> Traced:
         return self.apply("Max", np.maximum, values, other)
 
-    def where(self, condition: Traced, chosen: Traced, other: float) -> Traced:
-        inputs = [condition.name, chosen.name, self.name_of(other, chosen.example.dtype)]
-        return self.node("Where", inputs, chosen.example)
+    def where(self, condition: Any, chosen: Any, other: Any) -> Traced:
+        dtype = np.result_type(_example(chosen), _example(other))
+        inputs = [self.name_of(condition, bool), *(self.name_of(x, dtype) for x in (chosen, other))]
+        example = np.where(*map(_example, (condition, chosen, other))).astype(dtype)
+        return self.node("Where", inputs, example)
+
+    def take(self, table: Any, places: Traced) -> Traced:
+        inputs = [self.name_of(table, table.dtype), places.name]
+        return self.node("Gather", inputs, table.take(places.example, mode="clip"))
+
+    def broadcast_arrays(self, *arrays: Traced) -> list[Traced]:
+        zero = reduce(add, (0 * array for array in arrays))
+        return [array + zero for array in arrays]
+
+    def stack(self, parts: Sequence[Traced], axis: int = 0) -> Traced:
+        return self.concatenate([part[(*[slice(None)] * axis, None)] for part in parts], axis)
 
     def concatenate(self, parts: Sequence[Traced], axis: int) -> Traced:
         example = np.concatenate([part.example for part in parts], axis)
