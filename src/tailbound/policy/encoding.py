@@ -23,8 +23,9 @@ from tailbound.policy.networks import (
 from tailbound.policy.observations import TeamSpec
 
 _CONTEXT = 4  # numbers of an agent's own that its members are seen beside
-_MEMBER_WIDTHS = 32, 32, 16
-_CODE = 2 * _MEMBER_WIDTHS[-1] + 1
+_MEMBER_WIDTHS = 32, 32, 20
+_MAXIMA = 4  # of the outputs; the others are summed
+_CODE = _MEMBER_WIDTHS[-1] + 1
 _SPANS = 20, 1_000  # the least and the most steps that the slowest unit starts out keeping
 
 
@@ -46,21 +47,24 @@ class SetEncoder(NamedTuple):
 
     def apply(
         self, own: Features, slots: Float[Array, "agent slot feature sample"], dense: Dense
-    ) -> list[Features]:
-        """The largest and the mean of what the members give, and the log of their count."""
-        xp, (agents, count, _, samples) = namespace(slots), slots.shape
-        members, present = slots[:, :, :-1].swapaxes(1, 2), slots[:, :, -1:].swapaxes(1, 2)
-        context = dense((self.context,), own)[:, :, None] * present
-        inputs = xp.concatenate([members, context], 1)
-        each = dense(self.layers, inputs.reshape(agents, inputs.shape[1], -1))
-        each = present * each.reshape(agents, each.shape[1], count, samples)
-        number = present.sum(2)
-        # A slot that is empty gives zero, so zero must be the least that counts.
-        return [
-            xp.maximum(each.max(2), 0),
-            each.sum(2) / xp.maximum(number, 1),
-            xp.log(number + 1),
-        ]
+    ) -> Features:
+        """The sum and the largest of what the members give, and the log of their count."""
+        xp, (agents, count, size, samples) = namespace(slots), slots.shape
+        # Agents that share weights go side by side, so that each layer is one wide product.
+        copies = len(self.context.weight)
+        slots = slots.reshape(copies, -1, count, size, samples).swapaxes(1, 3)
+        context = dense((self.context,), own).reshape(copies, -1, self.context.weight.shape[1], samples).swapaxes(1, 2)
+        share = slots[:, -1:]  # of a set of the usual size
+        present = (share > 0).astype(np.float32)
+        inputs = xp.concatenate([slots[:, :-1], context[:, :, None] * present], 1)
+        each = dense(self.layers, inputs.reshape(copies, inputs.shape[1], -1))
+        each = each.reshape(copies, each.shape[1], count, -1, samples)
+        number = share.sum(2)
+        # Past twice the usual size the sum becomes a mean, so that a crowd does not swamp it.
+        total = (share * each[:, _MAXIMA:]).sum(2) / xp.maximum(0.5 * number, 1)
+        largest = xp.maximum((present * each[:, :_MAXIMA]).max(2), 0)  # as an empty slot gives
+        code = xp.concatenate([total, largest, xp.log(number + 1)], 1)
+        return code.swapaxes(1, 2).reshape(agents, -1, samples)
 
 
 class EncodedMLP(NamedTuple):
@@ -135,7 +139,7 @@ class EncodedMLP(NamedTuple):
             own, slots = unpacked(inputs, plain, self.member_inputs)
             features, start = [own], 0
             for encoder in self.encoders:
-                features += encoder.apply(own, slots[:, :, start : start + encoder.size], dense)
+                features.append(encoder.apply(own, slots[:, :, start : start + encoder.size], dense))
                 start += encoder.size
         if memory := self.memory:
             sums = dense(self.cell, xp.concatenate(features, 1))

@@ -108,15 +108,15 @@ class TeamSpec(NamedTuple):
         return np.concatenate([plain, slots.sum(-2)], -1)
 
     def moments(self, inputs: Float[Array, "time agent feature episode"], acting: Array) -> Moments:
-        """As `[agent, feature, 1]`, with one slot for all members. Flags are left as they are."""
+        """As `[agent, feature, 1]`, with one slot for all members. A flag is scaled by their count."""
         plain = inputs[..., : self.plain_inputs, :]
         found, start = [[own[0] for own in Moments.of(plain, acting, (0, 3))]], 0
         for part in self.sets:
             _, slots = unpacked(inputs, self.plain_inputs, self.member_inputs)
             own, start = slots[..., start : start + part.size, :], start + part.size
             members = Moments.of(own[..., :-1, :], own[..., -1:, :], (0, 2, 4))
-            flag = np.zeros((inputs.shape[1], 1, 1), np.float32)
-            found += [[moment[0, :, 0] for moment in members], [flag, flag + 1]]
+            counts = Moments.of(own[..., -1:, :].sum(2) ** 2, acting, (0, 3)).mean[0]
+            found += [[moment[0, :, 0] for moment in members], [0 * counts, counts.clip(1)]]
         return Moments(*(namespace(inputs).concatenate(own, 1) for own in zip(*found, strict=True)))
 
 

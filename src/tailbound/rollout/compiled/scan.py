@@ -107,7 +107,9 @@ def _input(
     parts = [part.reshape(agents, -1, episodes) for _, part in arrays]
     if sets:
         slots = jnp.concatenate([padded(_slots(own), team.slots, 1) for _, own in sets], 2)
-        parts.append(slots.reshape(agents, -1, episodes))
+        # A gradient cannot see members come and go, and through them it explodes. So `pathwise`
+        # takes the later reactions to them as given.
+        parts.append(jax.lax.stop_gradient(slots).reshape(agents, -1, episodes))
     values = jnp.where(acting[:, None], jnp.concatenate(parts, 1, jnp.float32), 0)
     mask = None if mask is None else mask.astype(bool)
     return TeamInput(team.actions, values, mask, noise, recording(activations))

@@ -1,7 +1,7 @@
 """Data parallelism: one batch split by episode over the devices, and their random streams."""
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -13,6 +13,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from tailbound.core.arrays import Array
 
 AXIS = "episodes"
+# LLVM's level 3 takes four times as long over a random generator, and its code is no faster.
+_CPU_OPTIONS: Any = {"xla_backend_optimization_level": 2}
 
 
 def replicated(devices: Sequence[Any]) -> NamedSharding:
@@ -29,7 +31,8 @@ def compile_on(
     )
     # A GPU would otherwise round its products, and judge a policy that NumPy does not ship.
     with jax.default_matmul_precision("highest"):
-        return cache(jax.jit(sharded, in_shardings=sharding).lower(*example).compile)
+        lowered = jax.jit(sharded, in_shardings=sharding).lower(*example)
+    return cache(partial(lowered.compile, _CPU_OPTIONS if devices[0].platform == "cpu" else None))
 
 
 def to_32_bits(tree: Any) -> Any:
