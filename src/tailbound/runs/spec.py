@@ -82,7 +82,7 @@ class Spec(Table):
 
     def with_frames(self, home: Path | None) -> Spec:
         """With its DataFrames under their names, and those that it names read from `home`."""
-        tables = {"env": self.env, "check": self.check}
+        tables: dict[str, EnvSettings | CheckSettings] = {"env": self.env, "check": self.check}
         changes = {
             key: table.model_copy(update={"options": with_frames(table.options, home)})
             for key, table in tables.items()

@@ -51,7 +51,8 @@ _Rows = dict[
     ],
 ]
 _PriceUnit = Literal["EUR/kWh", "EUR/MWh", "ct/kWh"]
-_DESCRIBED = {  # the start of an option's name, and the records that it may describe
+# The start of an option's name, and the records that it may describe.
+_DESCRIBED: dict[str | tuple[str, ...], tuple[str, ...]] = {
     "load_": ("loads",),
     ("weather_", "temperature_", "irradiance_"): ("weather",),
     "tariff_": ("tariff",),

@@ -1,6 +1,7 @@
 """Read the user's base loads, and refuse what may be something else."""
 
 import re
+from itertools import cycle
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from tailbound.envs.feeder.sheet import Sheet, column_key
 from tailbound.envs.feeder.stamps import read_record, settled
 
 _SIMBENCH_HOUSEHOLD = r"h0\w+pload"
+_KILO = {"W": 0.001, "M": 1000}  # by a unit's first letter
 _LARGEST_LOAD = 500  # kW
 _SMALLEST_MEAN = 0.01  # kW, over all profiles: less than a router
 _CHOOSE = "name the loads in env.options.load_columns"
@@ -36,24 +38,17 @@ def read_loads(options: FileOptions, houses: int) -> tuple[Record, bool]:
         raise sheet.error(f"the {labels.listed('column', names)} are not in one unit; {_CHOOSE}")
 
     record = read_record(sheet, columns, options, "load", meter)
-    totals = (
-        _are_totals(sheet, record, units) if options.load_totals is None else options.load_totals
-    )
+    if (totals := options.load_totals) is None:
+        totals = _are_totals(sheet, record, units)
     clock, loads = settled(record, "load", totals), []
-    for series, unit in zip(record.series[:houses], units * houses, strict=False):
+    for series, unit in zip(record.series[:houses], cycle(units)):
         values = _use_between(series, clock.stamps) if totals else series.values
         if "h" in unit or totals:
             values = values * 60 / series.intervals(clock.stamps)[1]
-        values = values / {"W": 1000, "M": 0.001}.get(unit[:1], 1)
-        limits = (0, np.inf if scaled else _LARGEST_LOAD)
-        loads.append(series._replace(values=values))
-        sheet.require_within(loads[-1], limits, "kW", "load_unit")
-        hour, used = series.times % DAY // 60, values > 0
-        if (
-            not options.load_columns
-            and used.mean() > 0.2
-            and not used[(hour < 4) | (hour >= 22)].any()
-        ):
+        loads.append(series._replace(values=values * _KILO.get(unit[:1], 1)))
+        sheet.require_within(loads[-1], (0, np.inf if scaled else _LARGEST_LOAD), "kW", "load_unit")
+        night, used = (series.times + 120) % DAY < 360, values > 0  # from 22:00 to 04:00
+        if not options.load_columns and used.mean() > 0.2 and not used[night].any():
             raise sheet.error(f"'{series.name}' is zero every night, as PV is; {_CHOOSE}")
         if scaled and np.isfinite(values).any() and not used.any():
             raise sheet.error(f"'{series.name}' is all zeros, and cannot be scaled to yearly_kwh")
@@ -64,9 +59,7 @@ def read_loads(options: FileOptions, houses: int) -> tuple[Record, bool]:
             f"read in {unit}, the loads average {1000 * np.nanmean(every):.2g} W, too little "
             "for a house; correct the unit or set env.options.yearly_kwh"
         )
-    source = (
-        f"{sheet.name}, {'the sum of ' * bool(options.load_sum)}{labels.listed('column', names)}"
-    )
+    source = f"{sheet.name}, {labels.listed('column', names)}{' added up' * bool(options.load_sum)}"
     if meter is not None:
         source += f" for the {labels.listed('meter', [series.name for series in record.series])}"
     if len(record.series) > houses:
@@ -92,10 +85,8 @@ def _meter_column(sheet: Sheet, columns: list[int], options: FileOptions) -> int
     names, chosen = found[column], map(column_key, options.load_rows or ())
     doubt = any(map(labels.names_no_load, names)) or labels.parts_of_one_load(names)
     if doubt and column_key(sheet.header[column]) not in chosen:
-        listed = labels.listed("name", names)
-        raise sheet.error(
-            f"the {listed} under '{sheet.header[column]}' may be no houses; {_CHOOSE_ROWS}"
-        )
+        problem = f"the {labels.listed('name', names)} under '{sheet.header[column]}'"
+        raise sheet.error(f"{problem} may be no houses; {_CHOOSE_ROWS}")
     return column
 
 
@@ -108,14 +99,13 @@ def _columns(sheet: Sheet, columns: list[int], unit_in_rows: bool) -> list[int]:
     if (gross := labels.gross_consumption(list(found.values()))) is not None:
         return [list(found)[gross]]
     for column, label in list(found.items()):
+        has_unit = unit_in_rows or labels.units_in(label, labels.LOAD_UNITS)
         if labels.names_no_load(label):
             # Beside an export, the import is the load less the house's own PV.
             if np.nan_to_num(sheet.numbers([column])).any():
                 raise sheet.error(f"'{label}' does not look like a house's load; {_CHOOSE}")
             del found[column]
-        elif column < sheet.time_columns[0] and not (
-            labels.units_in(label, labels.LOAD_UNITS) or unit_in_rows
-        ):
+        elif column < sheet.time_columns[0] and not has_unit:
             raise sheet.error(f"'{label}' stands before the time, so may be no load; {_CHOOSE}")
     if not found:
         raise sheet.error(f"no column looks like a load; {_CHOOSE}")

@@ -122,8 +122,9 @@ class Sheet:
         """The unit that a column names in every row."""
         units = {c: units_in(text, spellings) for c, text in self.first_row.items()}
         for column in filter(units.get, units):
-            first = self.rows[column].iloc[0]
-            self.refuse(self.rows[column] != first, f"follows '{first}'; {remedy}", column)
+            cells = self.rows[column]
+            other = [t for t in cells.unique() if t and units_in(t, spellings) != units[column]]
+            self.refuse(cells.isin(other), f"follows '{cells.iloc[0]}'; {remedy}", column)
         return sorted(set().union(*units.values()))
 
     def require_within(

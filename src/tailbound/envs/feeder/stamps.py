@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tailbound.core.errors import InputError, import_extra
+from tailbound.envs.feeder.days import time_of_day
 from tailbound.envs.feeder.file_options import FileOptions
 from tailbound.envs.feeder.labels import tokenised
 from tailbound.envs.feeder.records import DAY, LONGEST_STEP, Clock, Record, Series, Times, Values
@@ -57,13 +58,17 @@ def read_record(
             own = times[known], cells[known], lines[known]
             series.append(_without_repeats(sheet, name.strip() or title, *own, kind))
 
+    meaning = getattr(options, f"{kind}_stamps") or _stated_meaning(sheet, parts)
+    ends = int(written.min() % DAY), int(written.max() % DAY)
+    return Record(series, clock._replace(stamps=meaning, ends=ends), sheet.name)
+
+
+def _stated_meaning(sheet: Sheet, parts: Any) -> str:
+    """What the header and the stamps say that they are, which may be nothing, or both."""
     label = tokenised(" ".join(map(sheet.label, sheet.time_columns)))
     said = {meaning for meaning, words in _STAMP_WORDS.items() if re.search(words, label)}
     said |= {"end"} if (parts.hour == "24").any() else set()
-    said = {"start"} if parts.until.notna().any() else said
-    meaning = getattr(options, f"{kind}_stamps") or " or ".join(said)
-    ends = int(written.min() % DAY), int(written.max() % DAY)
-    return Record(series, clock._replace(stamps=meaning, ends=ends), sheet.name)
+    return "start" if parts.until.notna().any() else " or ".join(said)
 
 
 def _without_repeats(
@@ -89,9 +94,7 @@ def settled(record: Record, kind: str, totals: bool = False) -> Clock:
         return clock
     step, first = int(np.median(np.diff(times[:10]))), clock.ends[0]
     spans = {clock.ends, (times[0] % DAY, times[-1] % DAY)}
-    problem = (
-        f"stamps that begin at {first // 60:02}:{first % 60:02} may open or close their interval"
-    )
+    problem = f"stamps that begin at {time_of_day(first / 60)} may open or close their interval"
     if totals:
         # Totals that stop a step short of midnight are laid out as intervals are, and may be so.
         doubt, stamps = (0, DAY - step) in spans, "end"
@@ -133,10 +136,9 @@ def _written_times(sheet: Sheet, order: str | None) -> tuple[Times, Any]:
         return (days.set_axis(dates).reindex(parts.date).to_numpy("M8[m]") + minutes).astype(int)
 
     # With day and month swapped, the stamps jump at each midnight, so the more even order wins.
-    orders = (
-        [order == "day_first"] if order else [True] if "." in distinct[0][:3] else [True, False]
-    )
-    orders = [False] if re.match(r"\d{4}", distinct[0]) else orders
+    orders = {"day_first": [True], "month_first": [False]}.get(order or "", [True, False])
+    if re.match(r"\d{4}", distinct[0]) or (re.match(r"\d+\.", distinct[0]) and not order):
+        orders = [not distinct[0][:4].isdigit()]  # the year first, or with dots the day
     best, *other = sorted(map(stamps, orders), key=lambda t: ((t == NEVER).sum(), unevenness(t)))
     wanted = "a time such as 2024-01-31 23:45" + ", or is against date_order" * bool(order)
     sheet.refuse(best[codes] == NEVER, f"is not {wanted}", column)
@@ -149,12 +151,12 @@ def _written_times(sheet: Sheet, order: str | None) -> tuple[Times, Any]:
 
 def _local_column(sheet: Sheet) -> int:
     """That of the dates, or one that gives the same instant with a local offset."""
-    dated, instants = sheet.time_columns[0], {}
-    for column, text in sheet.first_row.items():
-        if re.fullmatch(rf"({DATE})[ T]\d\d?:\d\d.*(Z|[-+]\d\d:?\d\d)", text):
-            instants[column] = import_extra("pandas").to_datetime(
-                text, format="ISO8601", errors="coerce"
-            )
+    dated, parse = sheet.time_columns[0], import_extra("pandas").to_datetime
+    instants = {
+        column: parse(text, format="ISO8601", errors="coerce")
+        for column, text in sheet.first_row.items()
+        if re.fullmatch(rf"({DATE})[ T]\d\d?:\d\d.*(Z|[-+]\d\d:?\d\d)", text)
+    }
     same = (column for column, time in instants.items() if time == instants.get(dated))
     return next((column for column in same if instants[column].utcoffset()), dated)
 
@@ -168,6 +170,5 @@ def _typical_year(times: Times) -> Times:
     within = times - months.astype("M8[m]").astype(int)
     order = months[0].astype(int) % 12 + np.r_[0, (steps % 12).cumsum()]
     leap = ((order % 12 == 1) & (within > 28 * DAY)).any()
-    return (np.datetime64("2024" if leap else "2025", "M") + order).astype("M8[m]").astype(
-        int
-    ) + within
+    starts = np.datetime64("2024" if leap else "2025", "M") + order
+    return starts.astype("M8[m]").astype(int) + within

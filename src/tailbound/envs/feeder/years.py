@@ -25,8 +25,8 @@ def on_calendar(record: Record, dates: list[str], leads: bool) -> tuple[ByStep, 
     For a date outside its span, a record that does not lead gives that day of its years in turn.
     """
     own, values = record.days.astype("M8[D]").astype(str).tolist(), record.by_step()
-    missing = np.isnan(values).any(1)
-    gaps, counts = missing.any(1), missing.sum(0)
+    missing = np.isnan(values[:, 0])
+    gaps, counts = missing.sum(1) > 0, missing.sum(0)
     worst = f", most of all in '{record.series[counts.argmax()].name}'" * bool(np.ptp(counts))
     if gaps.all():
         raise InputError(f"{record.source}: each of its {len(own)} days has a gap{worst}.")

@@ -53,16 +53,23 @@ def standard_times(
         zone = f"moved from the clocks of {own or home} to standard time{f' in {home}' * bool(own)}"
         return _from_zone(written, again, own or home, home), Clock(zone=zone)
     else:
-        zoned = [_from_zone(written, again, z, z) for z in (*_USUAL_ZONES, *_SOUTHERN_ZONES)]
-        times = min([written, *zoned], key=unevenness)
-        if times is not written:
-            return times, Clock(zone="moved from local clocks to standard time")
+        times = written
+        for zone in (*_USUAL_ZONES, *_SOUTHERN_ZONES):
+            if _shows_a_change(written, zoned := _from_zone(written, again, zone, zone)):
+                return zoned, Clock(zone="moved from local clocks to standard time")
     if not home and (times == written).all() and _may_be_summer_time(written):
         raise sheet.error(
             "no clock change shows whether the stamps may be in summer time; set "
             f'env.options.timezone for local clocks, or {option} = "{STANDARD}"'
         )
     return times, clock
+
+
+def _shows_a_change(written: Times, zoned: Times) -> bool:
+    """Whether a zone closes a skipped hour or parts a repeated one, and fits every stamp."""
+    times, firsts = np.unique(written, return_index=True)
+    closed = (np.diff(zoned[firsts] - times) == -60) & (np.diff(times) <= 2 * LONGEST_STEP)
+    return NEVER not in zoned and bool(closed.any() or len(np.unique(zoned)) > len(times))
 
 
 def _may_be_summer_time(written: Times) -> bool:
@@ -80,9 +87,8 @@ def _may_be_summer_time(written: Times) -> bool:
 def unevenness(times: Times) -> float:
     """How often the spacing of the times changes, less their count, so that repeats weigh too."""
     distinct = np.unique(times)
-    return (
-        np.inf if distinct[0] == NEVER else np.count_nonzero(np.diff(distinct, 2)) - len(distinct)
-    )
+    changes = int(np.count_nonzero(np.diff(distinct, 2)))
+    return np.inf if distinct[0] == NEVER else changes - len(distinct)
 
 
 def _from_zone(written: Times, again: Any, zone: str, home: str) -> Times:
@@ -108,13 +114,11 @@ def standard_offset(zone: str, time: int) -> int:
 def _stated_shifts(sheet: Sheet, label: str, offsets: Any) -> Times | None:
     """Each row's minutes ahead of UTC: by its stamp, by the header, or by a column for the zone."""
     if offsets.isna().all():
-        if (named := re.search(_NAMED_OFFSET, label)) and (
-            named[1] or not re.search(_LOCAL, label)
-        ):
+        named = re.search(_NAMED_OFFSET, label)
+        if named and (named[1] or not re.search(_LOCAL, label)):
             return np.full(len(offsets), _shift(named[0]))
-        zones = [
-            c for c, text in sheet.first_row.items() if _shift(text) is not None and text[0] in "UG"
-        ]
+        cells = sheet.first_row.items()
+        zones = [column for column, text in cells if re.fullmatch(_NAMED_OFFSET, text.lower())]
         if not zones:
             return None
         offsets = sheet.rows[zones[0]]
