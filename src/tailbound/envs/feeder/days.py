@@ -1,4 +1,4 @@
-"""The calendar: one year of 365 days, each named MM-DD, and its training and test days."""
+"""The 365 days of the year, each named MM-DD, and which are training and test days."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -18,6 +18,10 @@ _DAY = r"\s*(?:\d{4}-)?(\d\d-\d\d)\s*"
 
 def time_of_day(hour: float) -> str:
     return "{:02}:{:02}".format(*divmod(round(60 * hour) % 1440, 60))
+
+
+def is_day(name: str) -> bool:
+    return bool((found := re.fullmatch(_DAY, name)) and found[1] in DAY_NAMES)
 
 
 def parse_days(entries: Iterable[str]) -> list[int]:

@@ -96,7 +96,9 @@ class FileOptions(Table):
         for key in (key for key in FileOptions.model_fields if getattr(self, key) is not None):
             for start, files in _DESCRIBED.items():
                 if key.startswith(start) and not any(is_record(getattr(self, f)) for f in files):
-                    raise ValueError(f"{key} describes a file, but '{files[0]}' names none.")
+                    raise ValueError(
+                        f"{key} describes a file, but no '{files[0]}' is given as one."
+                    )
             if key.endswith("_timezone") and getattr(self, key) != STANDARD and not self.timezone:
                 raise ValueError(f"{key} needs 'timezone' too, the zone of the houses.")
         return self

@@ -38,8 +38,11 @@ class Profiles:
         lead = records[[*own, "loads"][0]]
         dates, years, said = calendar(lead), {}, {}
         self.names = DAY_NAMES if len(dates) == YEAR else tuple(dates)
+        spanned = np.ones(len(dates), bool)
         for key, record in records.items():
-            years[key], said[key] = on_calendar(record, dates, record is lead)
+            years[key], within, said[key] = on_calendar(record, dates, record is lead)
+            spanned &= within
+        self.spanned = np.flatnonzero(spanned).tolist()  # `covered`, and the days with a gap
 
         self.loads = years["loads"][..., :houses]
         if shapes or options.yearly_kwh is not None:

@@ -15,7 +15,7 @@ from tailbound.envs import Box, Environment, Step, Team
 from tailbound.envs.feeder import controls
 from tailbound.envs.feeder.batching import batch_last_with_vjp
 from tailbound.envs.feeder.conditions import observations
-from tailbound.envs.feeder.days import DAY_NAMES, DT, STEPS
+from tailbound.envs.feeder.days import DT, STEPS
 from tailbound.envs.feeder.elementwise import minimum
 from tailbound.envs.feeder.episodes import Course, Record, lay_out
 from tailbound.envs.feeder.grid import Grid, GridState
@@ -71,7 +71,7 @@ class Feeder(Environment):
 
     def _draw_from(self, scenarios: Scenarios) -> None:
         self._scenarios, self.record = scenarios, Record.of(self.profiles, scenarios.days)
-        self.days = tuple(DAY_NAMES[day] for day in scenarios.days)
+        self.days = tuple(self.profiles.names[day] for day in scenarios.days)
         self.scenario_names, self.scope = scenarios.names, scenarios.scope
         self.scenarios = len(scenarios.names)
 

@@ -1,12 +1,21 @@
 """Lay records out on the task's calendar, which has 365 days for each year of the leading one."""
 
+from typing import NamedTuple
+
 import numpy as np
 
+from tailbound.core.arrays import Bool, NDArray
 from tailbound.core.errors import InputError
 from tailbound.envs.feeder.days import DAY_NAMES, YEAR
 from tailbound.envs.feeder.records import ByStep, Record
 
 _ONE_YEAR = 368  # days: a year's export often runs a little over
+
+
+class Laid(NamedTuple):
+    values: ByStep  # NaN on a day that the record does not span, or on which it has a gap
+    spanned: Bool[NDArray[np.bool], " day"]
+    in_words: str  # how it was read, and what is left out
 
 
 def calendar(lead: Record) -> list[str]:
@@ -19,11 +28,8 @@ def calendar(lead: Record) -> list[str]:
     return [f"{year}-{name}" for year in every for name in DAY_NAMES]
 
 
-def on_calendar(record: Record, dates: list[str], leads: bool) -> tuple[ByStep, str]:
-    """Its values, NaN on a day with a gap, and in words how it was read and what is left out.
-
-    For a date outside its span, a record that does not lead gives that day of its years in turn.
-    """
+def on_calendar(record: Record, dates: list[str], leads: bool) -> Laid:
+    """For a date outside its span, one that does not lead gives that day of its years in turn."""
     own, values = record.days.astype("M8[D]").astype(str).tolist(), record.by_step()
     missing = np.isnan(values[:, 0])
     gaps, counts = missing.sum(1) > 0, missing.sum(0)
@@ -47,4 +53,4 @@ def on_calendar(record: Record, dates: list[str], leads: bool) -> tuple[ByStep, 
         words += f" between {own[used[0]]} and {own[used[-1]]}."
     if (lost := used[gaps[used]]).size:
         words += f" Days left out for a gap: {len(lost):,}, first {own[lost[0]]}{worst}."
-    return np.where(rows[:, None, None] < 0, np.nan, values[rows]), words
+    return Laid(np.where(rows[:, None, None] < 0, np.nan, values[rows]), rows >= 0, words)

@@ -93,15 +93,18 @@ def unevenness(times: Times) -> float:
 
 def _from_zone(written: Times, again: Any, zone: str, home: str) -> Times:
     """From the clocks of `zone` to standard time in `home`. A skipped hour becomes `NEVER`."""
+    pandas = import_extra("pandas")
+    rows, distinct = pandas.factorize(2 * written + again)  # a long file has each many times
 
     def converted(early: int) -> Times:
-        index = import_extra("pandas").DatetimeIndex((written - early).astype("M8[m]"))
+        index = pandas.DatetimeIndex((distinct // 2 - early).astype("M8[m]"))
         # The first pass through a repeated hour is summer time.
-        zoned = index.tz_localize(zone, ambiguous=~again, nonexistent="NaT").tz_convert(None)
-        return (zoned.to_numpy("M8[m]") + early + standard_offset(home, written[0])).astype(int)
+        zoned = index.tz_localize(zone, ambiguous=distinct % 2 == 0, nonexistent="NaT")
+        utc = zoned.tz_convert(None).to_numpy("M8[m]")
+        return (utc + early + standard_offset(home, written[0])).astype(int)
 
     # A closing stamp at the change itself may be written by the clock that held until then.
-    return min(converted(0), converted(1), key=unevenness)
+    return min(converted(0), converted(1), key=unevenness)[rows]
 
 
 def standard_offset(zone: str, time: int) -> int:
