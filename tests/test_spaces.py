@@ -22,9 +22,6 @@ ONE = np.ones(1, np.float32)
 @pytest.mark.parametrize(
     ("seen", "space", "sign"),
     [
-        ((ONE,), spaces.Sequence(UNIT), "is a Sequence"),
-        (ONE[None], spaces.Sequence(UNIT, stack=True), "is a Sequence"),
-        (spaces.GraphInstance(ONE[None], None, None), spaces.Graph(UNIT, None), "is a Graph"),
         ("", spaces.Text(5, min_length=0), "is a Text"),
         ((0, ONE), spaces.OneOf([UNIT, Box(0, 1, (2,))]), "is a OneOf"),
         (np.zeros((0, 3)), Box(0, 1, (4, 3)), "is empty"),

@@ -53,7 +53,11 @@ class SetEncoder(NamedTuple):
         # Agents that share weights go side by side, so that each layer is one wide product.
         copies = len(self.context.weight)
         slots = slots.reshape(copies, -1, count, size, samples).swapaxes(1, 3)
-        context = dense((self.context,), own).reshape(copies, -1, self.context.weight.shape[1], samples).swapaxes(1, 2)
+        context = (
+            dense((self.context,), own)
+            .reshape(copies, -1, self.context.weight.shape[1], samples)
+            .swapaxes(1, 2)
+        )
         share = slots[:, -1:]  # of a set of the usual size
         present = (share > 0).astype(np.float32)
         inputs = xp.concatenate([slots[:, :-1], context[:, :, None] * present], 1)
@@ -139,7 +143,9 @@ class EncodedMLP(NamedTuple):
             own, slots = unpacked(inputs, plain, self.member_inputs)
             features, start = [own], 0
             for encoder in self.encoders:
-                features.append(encoder.apply(own, slots[:, :, start : start + encoder.size], dense))
+                features.append(
+                    encoder.apply(own, slots[:, :, start : start + encoder.size], dense)
+                )
                 start += encoder.size
         if memory := self.memory:
             sums = dense(self.cell, xp.concatenate(features, 1))

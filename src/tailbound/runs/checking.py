@@ -153,7 +153,7 @@ class _Job(NamedTuple):
             return settled
         seconds = {"compile": time.perf_counter() - started}
         number, path = run_folder.claim_check(run)
-        checked = self._noted(prepared.run(factory.bar, number, policy.digest))
+        checked = self._noted(prepared.run(factory.bar, number, policy))
         checked.report.seconds = seconds | checked.report.seconds
         if (run / run_folder.REPORT).exists():
             checked.report.check.changed = changes_since(Report.load(run), spec, prepared.task)

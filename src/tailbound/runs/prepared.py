@@ -103,9 +103,8 @@ class PreparedCheck(NamedTuple):
         )
 
     def run(
-        self, bar: Bar, number: int, policy: str | None = None, stream: int = Stream.CHECK
+        self, bar: Bar, number: int, policy: Policy | None = None, stream: int = Stream.CHECK
     ) -> Checked:
-        """`policy` is the digest of the file that is judged."""
         started, spec, task = time.perf_counter(), self.spec, self.task
         bar.stage("Checking", self.episodes)
         checked = Checked.of(
@@ -116,10 +115,17 @@ class PreparedCheck(NamedTuple):
             number=number,
             env=spec.env.name,
             options=dict(task.evaluator.options),
-            policy=policy,
+            policy=policy and policy.digest,
             readings=list(task.env_spec.readings),
             simulator=task.fingerprint,
         )
+        record, agents = checked.report.check, task.env_spec.agents
+        if policy and set(policy.agents) != set(agents):
+            size = (
+                f"The policy was trained with {len(policy.agents):,} agents, and this verdict "
+                f"covers these {len(agents):,} alone."
+            )
+            record.scope = " ".join(filter(None, [record.scope, size]))
         return checked._replace(totals=task.env_spec.totals)
 
     def beside(self, checked: Checked, actor: Actor, most: int | None, bar: Bar) -> Evaluation:

@@ -204,7 +204,7 @@ class Run:
         plan = f"{policy.digest} on {episodes} episodes of {judged.fingerprint.digest}"
         number, path = run_folder.claim_check(folder, plan)
         prepared = PreparedCheck(spec, judged, actor, self.checker.result(), episodes, self.history)
-        checked = prepared.run(self.factory.bar, number, policy.digest)
+        checked = prepared.run(self.factory.bar, number, policy)
         report = checked.report
         report.env_steps, report.sharing, report.folder = chosen.steps, chosen.sharing, folder
         report.seconds = {"compile": self.compile_seconds, "train": chosen.seconds} | report.seconds

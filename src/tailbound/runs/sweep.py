@@ -206,7 +206,7 @@ def _confirm(spec: Spec, folder: Path, sweep_folder: Path | None, number: int) -
     spec = load_spec(spec, {"check.episodes": min(episodes * min(number, 2), MOST_EPISODES)})
     with _factory(sweep_folder) as factory:
         prepared = PreparedCheck.of_policy(factory, spec, policy, folder)
-        return prepared.run(factory.bar, number, policy.digest, Stream.CONFIRMATION).report
+        return prepared.run(factory.bar, number, policy, Stream.CONFIRMATION).report
 
 
 def _remotely(work: Callable[..., Any], spec: Spec, files: Mapping[str, bytes], *more: Any) -> Any:
