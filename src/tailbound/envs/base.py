@@ -43,6 +43,8 @@ class Environment(ABC):
     nouns: Mapping[str, str] = MappingProxyType({})  # what those entries are, as "bus" for voltages
     private_rewards: bool = False  # whether each reward depends on that agent's actions alone
     differentiable: bool = False  # whether gradients through `step` can be trusted to train on
+    # By an algorithm's name, fields of its `Defaults` that suit this task better.
+    tuning: Mapping[str, Mapping[str, Any]] = MappingProxyType({})
     scope: str | None = None  # a sentence for the report on what the episodes stand for
     scenarios: int | None = None  # how many recorded cases, such as days, the episodes draw from
     scenario_names: Sequence[str] = ()  # one for each, to tell which of them training saw

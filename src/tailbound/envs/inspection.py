@@ -65,6 +65,7 @@ def inspect_environment(env: Environment, horizon: int | None = None) -> EnvSpec
         scenarios=env.scenarios or (1 if scope == ONE_SCENARIO else None),
         private_rewards=env.private_rewards,
         differentiable=env.differentiable,
+        tuning=env.tuning,
         readings=env.readings,
         totals=env.totals,
         clock=env.clock,

@@ -32,6 +32,7 @@ class EnvSpec(NamedTuple):
     continues: bool = False  # whether the task goes on where an episode is cut
     private_rewards: bool = False
     differentiable: bool = False
+    tuning: Mapping[str, Mapping[str, Any]] = Environment.tuning
     copies: int = 1  # that a batched simulator steps at once
     # These only serve the report. `Environment` describes them.
     readings: Sequence[str] = ()

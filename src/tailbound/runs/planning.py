@@ -72,8 +72,11 @@ def plan_run(
     require_settleable(
         judged.constraints, _MOST_EPISODES if timed else check_episodes(spec, judged), error
     )
+    # A start is refined, which values that were tuned for learning from nothing would undo.
+    tuned = {} if settings.start_from else env_spec.tuning.get(name, {})
     if steps is None:
-        usual = int(algorithm.defaults.steps * max(1, env_spec.horizon / _USUAL_HORIZON))
+        usual = tuned.get("steps", algorithm.defaults.steps)
+        usual = int(usual * max(1, env_spec.horizon / _USUAL_HORIZON))
         steps = min(usual, _MOST_EPISODES * env_spec.horizon)
 
     delays = Delays()
@@ -81,6 +84,7 @@ def plan_run(
         segmented, delays = _batching(spec, task, algorithm, steps, look=given)
     workers = collector.segment_workers if segmented and algorithm.segment_defaults else 0
     defaults = (workers and algorithm.segment_defaults) or algorithm.defaults
+    defaults = defaults._replace(**tuned)
     paired = bool(algorithm.pairs and collector.speeds and (history.key or settings.start_from))
     paired &= env_spec.copies == 1  # A batch has so many scenarios that their luck evens out.
     shares = len(devices) if algorithm.data_parallel else 1

@@ -67,9 +67,11 @@ def lay_out(houses: Houses, record: Record, key: Array) -> tuple[Course, Float[A
     day, hour = time // STEPS, (DT * (time % STEPS)).astype("f4")
     need_key, forecast_key = jax.random.split(jax.random.fold_in(key, 1))
 
-    warmer, brighter = jax.random.normal(forecast_key, (2, days), jnp.float32)
-    mean_outdoor = record.outdoor.mean(1) + options.temperature_forecast_error * warmer
-    insolation = DT * record.irradiance.sum(1) * lognormal(options.pv_forecast_error, brighter)
+    mean_outdoor, insolation = record.outdoor.mean(1), DT * record.irradiance.sum(1)
+    if options.temperature_forecast_error or options.pv_forecast_error:
+        warmer, brighter = jax.random.normal(forecast_key, (2, days), jnp.float32)
+        mean_outdoor += options.temperature_forecast_error * warmer
+        insolation *= lognormal(options.pv_forecast_error, brighter)
     car_hours = houses.car_hours(hour)
     readings = Readings(
         hour,

@@ -45,7 +45,11 @@ class FeederState(NamedTuple):
 class Feeder(Environment):
     """See docs/feeder.md for the model and the options."""
 
-    private_rewards = True
+    private_rewards = differentiable = True
+    # A battery that always stores its surplus is a plateau, left only by many large updates.
+    tuning = MappingProxyType(
+        {"pathwise": {"steps": 2_400_000, "learning_rate": 0.015, "batch_factor": 0.25}}
+    )
     agent_signals = ("bill", "discomfort")
     totals = ("bill",)
     clock = ("hour", 0.25)
