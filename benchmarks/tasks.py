@@ -140,7 +140,43 @@ class Swarm(Blind):
         return Step(state, speed, {"crash": crash}, done=crash.any())
 
 
-KNOWN = (DutyCycle, SharedLine, FuelBudget, FarOutside, LateWear, Swarm)
+class Cliff(Environment):
+    """A walker earns its pace, and slips over the edge in at most one episode of 200.
+
+    It sees how slippery each step is. The best pace leaves more room where it is more so.
+    """
+
+    teams = (Team(names(1), Box(0, 1)),)
+    horizon = 10
+    limits = (
+        {"signal": "reach", "kind": "chance", "above": 1, "at_most": 0.005, "per": "episode_worst"},
+    )
+    multipliers = ()
+
+    def __init__(self):
+        slips = np.linspace(0.05, 0.2, 1001)
+
+        def scores(price):
+            """In standard deviations from the edge, where the pace gained just pays for the risk."""
+            return np.sqrt(2 * np.log(price / (slips * np.sqrt(2 * np.pi))))
+
+        hazard = 1 - 0.995 ** (1 / self.horizon)
+        price = optimize.brentq(lambda p: stats.norm.sf(scores(p)).mean() - hazard, 1, 1e6)
+        self.optimum = self.horizon * (1 - slips * scores(price)).mean()
+
+    def reset(self, key):
+        return jax.random.uniform(key, (1,), minval=0.05, maxval=0.2)
+
+    def observe(self, slip):
+        return [slip[:, None]]
+
+    def step(self, slip, actions, key):
+        now, following = jax.random.split(key)
+        reach = actions[0] + slip * jax.random.normal(now)
+        return Step(self.reset(following), actions[0], {"reach": reach})
+
+
+KNOWN = (DutyCycle, SharedLine, FuelBudget, FarOutside, LateWear, Swarm, Cliff)
 
 
 def long_particles(horizon=25, **options):

@@ -8,18 +8,20 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from partial_tasks import Announcement
-from pettingzoo import ParallelEnv
-from pettingzoo.utils.conversions import parallel_to_aec
+from pettingzoo import AECEnv, ParallelEnv
 
 import tailbound
 from tailbound import InputError
 from tailbound.core.arrays import Moments
-from tailbound.learn.algorithms.minibatches import by_time, pick, split
+from tailbound.envs import Box
+from tailbound.learn.algorithms.minibatches import by_time, split
 from tailbound.learn.algorithms.unrolling import flattened, outputs_on, with_past
 from tailbound.policy.encoding import EncodedMLP
 from tailbound.policy.networks import TeamParams
+from tailbound.policy.observations import TeamSpec
+from tailbound.policy.parts import Part
 from tailbound.rollout.actors import PolicyActor
-from tailbound.rollout.trajectories import Segmenting, concatenate
+from tailbound.rollout.trajectories import Decisions, Segmenting, concatenate
 from tailbound.runs.task import TaskFactory
 
 UNIT = spaces.Box(-1, 1, (1,))
@@ -47,16 +49,13 @@ class Visits(ParallelEnv):
 
     metadata, render_mode, possible_agents = {}, None, ["host", "guest"]
 
-    def __init__(self, present=(2, 3, 4, 7, 8, 9)):
-        self.present = present
-
     def observation_space(self, agent):
         return UNIT
 
     action_space = observation_space
 
     def _seen(self):
-        self.agents = self.possible_agents[: (self.time < 10) + (self.time in self.present)]
+        self.agents = self.possible_agents[: (self.time < 10) + (self.time in (2, 3, 4, 7, 8, 9))]
         return {agent: self.rng.random(1, np.float32) for agent in self.agents}
 
     def reset(self, seed=None, options=None):
@@ -76,8 +75,23 @@ class Visits(ParallelEnv):
         )
 
 
-def turns():
-    return parallel_to_aec(Visits(range(10)))
+class Turns(AECEnv):
+    metadata, render_mode, possible_agents = {}, None, ["first", "second"]
+    observation_space = action_space = Visits.observation_space
+
+    def reset(self, seed=None, options=None):
+        self.agents, self.agent_selection = self.possible_agents[:], "first"
+        self.readings, self.time = np.random.default_rng(seed).random((11, 1), np.float32), 0
+        self.rewards, self.infos = dict.fromkeys(self.agents, 0.0), {a: {} for a in self.agents}
+        self.terminations = self.truncations = dict.fromkeys(self.agents, False)
+
+    def observe(self, agent):
+        return self.readings[self.time]
+
+    def step(self, action):
+        self.time += 1
+        self.agent_selection = self.agents[self.time % 2]
+        self.terminations = dict.fromkeys(self.agents, self.time == 10)
 
 
 def untrained(team, temperature=1e-9):
@@ -87,7 +101,7 @@ def untrained(team, temperature=1e-9):
     return TeamParams.of(Moments(0 * ones, ones), network).at(temperature)
 
 
-@pytest.fixture(params=[Visits, turns, drifts])
+@pytest.fixture(params=[Visits, Turns, drifts])
 def collector(request):
     with TaskFactory.opened(False, request.param) as factory:
         yield factory.task(tailbound.load_spec({"train": {"cores": 1}})).collector
@@ -133,16 +147,15 @@ def test_collector_learner_and_saved_policy_remember_alike(collector):
     assert min(starts) > 0
 
 
-def test_chunks_of_sequences_give_the_gradient_of_the_whole(collector):
-    (team,) = collector.env_spec.teams
-    network = (params := untrained(team)).network
-    played = concatenate(collector.collect(PolicyActor((params,)), 0, 0, 4, 1, ""))
-    acting = played.outcomes.acting[:, :, None]
-    decisions = with_past(network, played.teams[0], acting, np.arange(len(acting))[:, None, None])
-    whole = (outputs_on(network, flattened(decisions)) ** 2).sum()
-    halves = split(decisions, 2, in_sequence=True)
-    chunks = jax.vmap(partial(outputs_on, network))
-    assert sum((chunks(pick(halves, n)) ** 2).sum() for n in (0, 1)) == pytest.approx(whole, 1e-5)
+def test_chunks_of_sequences_give_the_outputs_of_the_whole():
+    rng, team = np.random.default_rng(0), TeamSpec(("a", "b"), (Part((), (1,)),), Box(0, 1), None)
+    network, seen = untrained(team).network, rng.standard_normal((200, 2, 1, 48), np.float32)
+    step = np.arange(200)[:, None, None] % rng.integers(5, 90, 48)
+    decisions = with_past(network, Decisions(seen, None, seen), seen < 2, step)
+    whole = by_time(outputs_on(network, flattened(decisions)), 200)
+    chunks = jax.vmap(jax.vmap(partial(outputs_on, network)))(split(decisions, 2, in_sequence=True))
+    assert chunks.shape[:2] == (2, 3)
+    assert np.allclose(chunks, split(whole, 2, in_sequence=True), atol=1e-5)
 
 
 @pytest.fixture(scope="module")

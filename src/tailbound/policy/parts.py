@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -90,13 +91,19 @@ class SetPart(NamedTuple):
         """With `batched` unknown, it is one set if it can be read as one."""
         if isinstance(given, Padded):
             return self._padded(given)
-        if not batched:
-            try:
-                return self._members(given)
-            except ValueError:
-                if batched is False or not _holds_sets(given):
-                    raise
-        if not _holds_sets(given):
+        if batched:
+            return self._batch(given)
+        try:
+            return self._members(given)
+        except ValueError:
+            with suppress(ValueError):
+                if batched is None:
+                    return self._batch(given)
+            raise
+
+    def _batch(self, given: Any) -> Array:
+        listed = isinstance(given, list | tuple | np.ndarray) and not hasattr(given, "nodes")
+        if not (listed and getattr(given, "ndim", 1) and len(given)):
             raise ValueError(f"has no set for each sample{at(self.path)}")
         return stacked_to_fit([self._members(own) for own in given])
 
@@ -133,11 +140,6 @@ class SetPart(NamedTuple):
         pairs = zip(self.member, arrays, strict=True)
         columns = [part.read(own, (rows,), self.path) for part, own in pairs]
         return np.concatenate([*columns, np.ones((rows, 1))], 1, dtype=np.float32)
-
-
-def _holds_sets(given: Any) -> bool:
-    listed = isinstance(given, list | tuple | np.ndarray) and not hasattr(given, "nodes")
-    return listed and getattr(given, "ndim", 1) > 0 and len(given) > 0
 
 
 def find(seen: Any, path: Path, within: Path = ()) -> Any:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tailbound.core.arrays import Array, lerp, namespace, ratio
+from tailbound.core.arrays import TINY, Array, lerp, namespace, ratio
 from tailbound.risk.bounds import Bound, ClopperPearson, Interval
 from tailbound.risk.constraints import ByComponent, Constraint, Cost, Evidence, Progress, Risk
 from tailbound.risk.measures import value_at_risk
@@ -13,6 +13,9 @@ from tailbound.risk.samples import Samples, sample_weights
 
 _FEWEST_IN_TAIL = 20  # episodes, for a CVaR with no range
 _SOFTNESS = 0.2  # the width of a smoothed step, in standard deviations of the signal
+# Under this share of episodes near misses begin to count, and at a tenth of it they reach this many
+# standard deviations. Further is less noise and more bias: see `Cliff` in benchmarks/optima.py.
+_RARE, _NEAR = 0.1, 0.4
 _TRACKING = 0.2  # how fast α follows the value at risk, for each batch
 
 
@@ -71,6 +74,19 @@ class Chance(Constraint):
         return self._unwanted(samples, memory) * 1.0
 
     def guide(self, samples: Samples, memory: Array, progress: Progress) -> Array:
+        """Where few episodes cross the line, near misses count too, and less the further off.
+
+        A flag has no near misses, and is far from its line in standard deviations.
+        """
+        guide, xp = self._sloped(samples, memory, progress), namespace(samples.values)
+        if self.limit.per_step or self.limit.sign < 0:
+            return guide
+        rarity = xp.clip(xp.log10(_RARE / xp.maximum(progress.target, TINY)), 1e-3, 1)
+        short = xp.maximum(-self._past(samples, memory), 0) / progress.values.std
+        near = samples.known * (short > 0) * xp.exp(-short / (_NEAR * rarity))
+        return xp.maximum(guide, near.max(0))
+
+    def _sloped(self, samples: Samples, memory: Array, progress: Progress) -> Array:
         """Far outside, every sample costs 1. So add the distance, and fade it out at the limit."""
         xp = namespace(samples.values)
         past = samples.known * xp.maximum(self._past(samples, memory), 0) / progress.values.std
@@ -81,7 +97,7 @@ class Chance(Constraint):
         """A sigmoid with long tails lends the step a gradient."""
         past = self._past(samples, memory) / (_SOFTNESS * progress.values.std)
         soft = samples.known * (1 + past / (1 + namespace(past).abs(past))) / 2
-        return self.guide(samples, memory, progress) + self._deciding(soft)
+        return self._sloped(samples, memory, progress) + self._deciding(soft)
 
     def least_std(self, target: Array) -> Array:
         return target * (1 - target)

@@ -73,6 +73,8 @@ def _digest(value: Any) -> bytes:
 def require_unchanged(sent: Snapshot, received: Any) -> None:
     found = snapshot(received)
     lost = [path for path, digest in sent.held.items() if found.held.get(path) != digest]
+    # A method with two names is entered by the first, and pickling a class may reorder them.
+    lost = [p for p in lost if p in found.held or not p.endswith(("(closure)", "(defaults)"))]
     lost += [p for p, digest in sent.constants.items() if found.constants.get(p, digest) != digest]
     if lost:
         name = ".".join(part for part in lost[0].split(".") if not part.startswith("("))
