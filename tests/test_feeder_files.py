@@ -129,7 +129,7 @@ def test_a_broken_row_is_named(read, row, message):
         read(rows)
 
 
-@pytest.mark.parametrize("cell", [None, "", "n/a", "Null", "-", "-999"])
+@pytest.mark.parametrize("cell", [None, "", "n/a", "Null", "#DIV/0!", "-", "-999"])
 @pytest.mark.parametrize("hour", [24, 32, 47])
 def test_a_day_with_a_gap_is_left_out_and_counted(read, cell, hour):
     header, *rows = lines()

@@ -40,7 +40,8 @@ _NO_LOAD_WORD = (
     r"|\w*einspeis\w*|\w*erzeug\w*|terug\w*|batter\w*|(dis)?charged|savings)\b"
 )
 _NO_POWER = (
-    r"\b(soc|reactive|apparent|qload|\w*price\w*|\w*preis|costs?|kosten|co2|carbon|emissions?)\b"
+    r"\b(soc|reactive|apparent|qload|\w*price\w*|\w*preis|costs?|kosten|gas|co2|carbon"
+    r"|emissions?)\b"
 )
 # Beside a unit of power these may describe a load, as in "Current power (W)".
 _OTHER_QUANTITY = (
@@ -89,10 +90,12 @@ def gross_consumption(labels: Sequence[str]) -> int | None:
     """The place of the house's own use, among a PV system's production, import and export."""
     texts = [tokenised(label) for label in labels]
     own = [
-        text for text in texts if not re.search(rf"{_NO_LOAD_WORD}|import|grid|self|eigen", text)
+        text
+        for text in texts
+        if not re.search(rf"{_NO_LOAD_WORD}|import|grid|purchas|bezug|self|eigen", text)
     ]
-    produces = any(re.search("produc|generat|erzeug", text) for text in texts)
-    found = produces and len(own) == 1 and re.search("consum|verbrauch", own[0])
+    produces = any(re.search(r"produc|generat|erzeug|\bpv\b", text) for text in texts)
+    found = produces and len(own) == 1 and re.search(r"consum|verbrauch|\bload\b", own[0])
     return texts.index(own[0]) if found else None
 
 

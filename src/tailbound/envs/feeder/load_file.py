@@ -95,17 +95,18 @@ def _columns(sheet: Sheet, columns: list[int], unit_in_rows: bool) -> list[int]:
     if households := [c for c in columns if re.fullmatch(_SIMBENCH_HOUSEHOLD, keys[c])]:
         return sorted(households, key=lambda column: keys[column])
     found = {c: sheet.label(c) for c in columns if sheet.has_numbers(c)}
-    found = {c: label for c, label in found.items() if not labels.is_no_power(label)}
-    if (gross := labels.gross_consumption(list(found.values()))) is not None:
-        return [list(found)[gross]]
+    powers = {c: label for c, label in found.items() if not labels.is_no_power(label)}
+    if (gross := labels.gross_consumption(list(powers.values()))) is not None:
+        return [list(powers)[gross]]
+    # A name alone rules a column out only if the others show by their units that they are loads.
+    sure = unit_in_rows or all(labels.units_in(p, labels.LOAD_UNITS) for p in powers.values())
     for column, label in list(found.items()):
-        has_unit = unit_in_rows or labels.units_in(label, labels.LOAD_UNITS)
         if labels.names_no_load(label):
             # Beside an export, the import is the load less the house's own PV.
-            if np.nan_to_num(sheet.numbers([column])).any():
+            if (column in powers or not sure) and sheet.rows[column].nunique() > 1:
                 raise sheet.error(f"'{label}' does not look like a house's load; {_CHOOSE}")
             del found[column]
-        elif column < sheet.time_columns[0] and not has_unit:
+        elif column < sheet.time_columns[0] and not sure:
             raise sheet.error(f"'{label}' stands before the time, so may be no load; {_CHOOSE}")
     if not found:
         raise sheet.error(f"no column looks like a load; {_CHOOSE}")

@@ -16,7 +16,9 @@ def read_prices(key: str, options: FileOptions) -> Record:
     """The price of a kWh in each interval, from the record in the option `key`."""
     sheet = Sheet(getattr(options, key), f"the DataFrame of {key}")
     sheet.keep(options.price_rows, "price_rows")
-    columns = sheet.unfolded or list(filter(sheet.has_numbers, sheet.other_columns))
+    columns = (
+        sheet.unfolded or list(filter(sheet.has_numbers, others := sheet.other_columns)) or others
+    )
     columns = [c for c in columns if labels.units_in(sheet.label(c), labels.PRICE_UNITS)] or columns
     if name := getattr(options, f"{key}_column"):
         columns = [sheet.column(name, f"{key}_column")]

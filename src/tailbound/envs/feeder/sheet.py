@@ -83,7 +83,9 @@ class Sheet:
 
     def _unfold_days(self, dated: int) -> None:
         """From a row for each day and a column for each time, to a row for each time."""
-        slots = {c: name for c, name in enumerate(self.header) if re.match(_TIME, name)}
+        names = {c: name for c, name in enumerate(self.header) if re.match(_TIME, name)}
+        clock = rf"(?i){_TIME}(?::\d\d)?(?: ?[AP]M)?"
+        slots = {c: " - ".join(re.findall(clock, name)) for c, name in names.items()}
         if re.fullmatch("0?0:00(:00)?", slots[max(slots)]):
             slots[max(slots)] = "24:00"
         rows, width = self.rows.drop(columns=list(slots)), self.rows.shape[1]
@@ -123,7 +125,8 @@ class Sheet:
         units = {c: units_in(text, spellings) for c, text in self.first_row.items()}
         for column in filter(units.get, units):
             cells = self.rows[column]
-            other = [t for t in cells.unique() if t and units_in(t, spellings) != units[column]]
+            named = filter(column_key, cells.unique())  # beside a gap there may be a dash
+            other = [text for text in named if units_in(text, spellings) != units[column]]
             self.refuse(cells.isin(other), f"follows '{cells.iloc[0]}'; {remedy}", column)
         return sorted(set().union(*units.values()))
 
@@ -177,7 +180,7 @@ class Sheet:
             for column, flagged in zip(columns, flags.to_numpy()[codes].T, strict=True):
                 self.refuse(flagged, problem, column)
 
-        given = texts.str.contains(r"\d")
+        given = texts.str.match(r"(?s)(?!#).*\d")  # which a spreadsheet's #DIV/0! is not
         commas, points = (given & texts.str.contains(mark, regex=False) for mark in ",.")
         if commas.any() and points.any():
             refuse(min(commas, points, key=np.sum), "has another decimal mark than the rest")

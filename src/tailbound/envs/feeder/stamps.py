@@ -18,7 +18,7 @@ _MOST_YEARS = 50
 _STAMP = (
     rf"(?i)^(?P<date>{DATE})(?:[ T,:]+(?P<hour>[01]?\d|2[0-4]):?(?P<minute>[0-5]\d)"
     r"(?::(?P<second>[0-5]\d)(?:\.\d+)?)? ?(?P<half>[AP]M)?"
-    r" ?(?P<offset>Z|UTC|GMT|[-+]\d\d(?::?\d\d)?)?(?: \(\w+\))?(?P<until> - .+)?)?\s*$"
+    r" ?(?P<offset>Z|UTC|GMT|[-+]\d\d(?::?\d\d)?)?(?: \(\w+\))?(?P<until> (?:-|to) .+)?)?\s*$"
 )
 _STAMP_WORDS = {
     "start": r"\b(start|begin)|\b(from|von|ab)($| \()",

@@ -9,13 +9,15 @@ from typing import Any
 from tailbound.core.errors import InputError, import_extra
 from tailbound.core.files import read_text
 from tailbound.envs.feeder.file_options import STANDARD, FileOptions
-from tailbound.envs.feeder.sheet import Sheet
+from tailbound.envs.feeder.sheet import Sheet, column_key
 from tailbound.envs.feeder.zones import standard_offset
 
 _NAMES = ("temperature_column", "irradiance_column")
 _SETTLED = ("temperature_unit", "irradiance_unit", "weather_stamps")
 _LEVEL = r'Slope: 0 deg|"fixed": \{\s*"slope": \{\s*"value": 0[,.]0?\D'
 _MID_HOUR = 30  # minutes: PVGIS's older typical years do not say when the irradiance was taken
+_EPW_MISSING = {"temp_air": 99.9, "ghi": 9999}
+_TOP = 2_000  # characters in which a format describes itself
 _RECENT = 29_000_000  # a minute in 2025, whose zones stand for those of a typical year
 
 
@@ -44,18 +46,14 @@ def open_weather(options: FileOptions) -> tuple[Sheet, FileOptions, float | None
     if path.suffix.lower() == ".epw":
         table, place = by_pvlib("read_epw", io.StringIO(text))
         # pvlib stamps these rows with the start of their hour.
-        table = (
-            table.tz_localize(None).shift(freq="1h").replace({"temp_air": 99.9, "ghi": 9999}, None)
-        )
+        table = table.tz_localize(None).shift(freq="1h").replace(_EPW_MISSING, None)
         sheet, stamps = sheet_of(table, 9), "end"
         noon = (12 + place["TZ"] - place["longitude"] / 15) % 24  # which exposes unmarked UTC
-    elif text.startswith("Source,Location ID"):
+    elif re.search("(?i)Location ID.*Local Time Zone", text[:_TOP]):
         sheet = sheet_of(by_pvlib("read_nsrdb_psm4", io.StringIO(text))[0], 4)
     elif re.search(r'^Radiation database:|"hourly":', text, re.MULTILINE):
         if not re.search(_LEVEL, text):
-            raise InputError(
-                f"{path} is for a tilted plane; get PVGIS's data for a fixed slope of 0."
-            )
+            raise InputError(f"{path} is for a tilted plane; get PVGIS's data for a slope of 0.")
         table = by_pvlib("read_pvgis_hourly", io.StringIO(text), kind)[0]
         sheet = sheet_of(table.assign(ghi=table.filter(like="poa_").sum(axis=1, min_count=1)), 2)
     elif '"tmy_hourly"' in text:
@@ -63,9 +61,10 @@ def open_weather(options: FileOptions) -> tuple[Sheet, FileOptions, float | None
     else:
         # These two are plain tables, which spreadsheets cut and save again as pvlib cannot read.
         sheet = Sheet(path, path.name)
-        if {"T2m", "G(h)"} <= set(sheet.header) and re.match(r"\d{8}:", sheet.first_row[0]):
+        keys, stamp = set(map(column_key, sheet.header)), sheet.first_row[sheet.time_columns[0]]
+        if {"t2m", "gh"} <= keys and re.match(r"\d{8}:", stamp):
             found, lag = dict(zip(_NAMES, ("T2m", "G(h)"), strict=True)), _MID_HOUR
-        elif {"Date (MM/DD/YYYY)", "Time (HH:MM)"} <= set(sheet.header):
+        elif {"datemmddyyyy", "timehhmm"} <= keys:
             found = dict(zip(_NAMES, ("Dry-bulb (C)", "GHI (W/m^2)"), strict=True))
             found["date_order"], stamps = "month_first", "end"
         else:
@@ -75,7 +74,7 @@ def open_weather(options: FileOptions) -> tuple[Sheet, FileOptions, float | None
         own = options.weather_timezone or STANDARD
         shift = timedelta(minutes=0 if own == STANDARD else standard_offset(own, _RECENT))
         found["weather_timezone"] = own if own == STANDARD else str(timezone(shift))
-    elif offset := re.search(r"(?i)irradiance.time.offset\D*?(-?\d+)[.,](\d+)", text[:1000]):
+    elif offset := re.search(r"(?i)irradiance.time.offset\D*?(-?\d+)[.,](\d+)", text[:_TOP]):
         lag = round(60 * float(".".join(offset.groups())))
     for option, value in zip(_SETTLED, ("C", "W/m2", stamps), strict=True):
         if getattr(options, option) not in (None, value):
