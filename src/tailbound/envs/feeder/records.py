@@ -46,7 +46,7 @@ class Series(NamedTuple):
         at_edge = np.isnan(steps[own]) & (steps[other] <= room[own])
         minutes = np.where(at_edge, steps[other], steps[own])
         back = self.times % minutes if stamps == "instant" else minutes * (stamps == "end")
-        return np.subtract(self.times, back), minutes
+        return (self.times - back).astype(float), minutes
 
     def middles(self, stamps: str) -> tuple[Values, Values]:
         """The times and the values, with each mean in the middle of its interval."""
