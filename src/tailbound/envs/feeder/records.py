@@ -46,13 +46,13 @@ class Series(NamedTuple):
         at_edge = np.isnan(steps[own]) & (steps[other] <= room[own])
         minutes = np.where(at_edge, steps[other], steps[own])
         back = self.times % minutes if stamps == "instant" else minutes * (stamps == "end")
-        return (self.times - back).astype(float), minutes
+        return self.times - back, minutes
 
     def middles(self, stamps: str) -> tuple[Values, Values]:
         """The times and the values, with each mean in the middle of its interval."""
         opens, minutes = self.intervals(stamps)
-        times, known = opens + minutes / 2, np.isfinite(minutes)
-        return (self.times * 1.0 if stamps == "instant" else times)[known], self.values[known]
+        times = self.times if stamps == "instant" else opens + minutes / 2
+        return times[minutes > 0].astype(float), self.values[minutes > 0]
 
 
 @dataclass
