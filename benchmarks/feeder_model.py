@@ -176,13 +176,15 @@ def grid_limits(env):
         at = np.concatenate([p, kvar_per_kw * p]).astype("f4")
 
         def outward(powers, sign=sign):
-            return sign * (1 - network.flow(*jnp.split(powers, 2)).voltage[network.node_buses])
+            flow = network.flow(*jnp.split(powers, 2))
+            return sign * (1 - flow.readings["voltage"][network.meters])
 
         value, slope = jax.device_get((outward(at), jax.jit(jax.jacrev(outward))(at)))
         near = value > 0.8 * value.max()  # the other houses never set the limit
         rows, bounds = slope[near], (BAND - VOLTAGE_MARGIN - value + slope @ at)[near]
         # The transformer's circle of rated current, as a polygon.
-        per_kva = abs(network.current_sensitivity).max(0) / (1 - sign * value)
+        windings = network.phasors(network.gauges["loading"].rows)
+        per_kva = abs(windings.sensitivity).max(0) / (1 - sign * value)
         inscribed = (1 - LOADING_MARGIN) * np.cos(np.radians(7.5))
         angles = np.radians([-40, -25, -10, 5])
         sides = sign * np.kron(np.stack([np.cos(angles), np.sin(angles)], 1), per_kva)
@@ -319,10 +321,15 @@ def own_speed(path):
         return rewards.sum() + (signals["voltage"] ** 2).sum() + (signals["loading"] ** 2).sum()
 
     p = jnp.asarray(flow_cases(env.houses.count), "f4")
-    flows = jax.jit(partial(jax.lax.map, lambda p: batched(env.grid.network.flow)(p, 0.3 * p)))
+
+    def flow(p):
+        readings = batched(env.grid.network.flow)(p, 0.3 * p).readings
+        return readings["voltage"], readings["loading"]
+
+    flows = jax.jit(partial(jax.lax.map, flow))
     steps, slopes = jax.jit(day), jax.jit(jax.grad(loss, 1))
     return {
-        "voltage": np.asarray(flows(p).voltage).swapaxes(1, 2).reshape(16 * BATCH, -1),
+        "voltage": np.asarray(flows(p)[0]).swapaxes(1, 2).reshape(16 * BATCH, -1),
         "Houses": env.houses.count,
         "Seconds to load": round(built - began, 1),
         "Power flows a second": round(rate(lambda: flows(p), 16 * BATCH)),

@@ -1,5 +1,3 @@
-import dataclasses
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,6 +8,8 @@ from hypothesis import strategies as st
 
 from tailbound.core.errors import InputError, RunError
 from tailbound.envs.feeder import Feeder, load_network
+from tailbound.envs.feeder.grid_file import read_grid
+from tailbound.envs.feeder.network import DATA
 
 pp = pytest.importorskip("pandapower")
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
@@ -44,8 +44,9 @@ def tangle():
 
 
 def test_the_shipped_network_is_the_reduction_of_its_json_file():
-    for name, value in dataclasses.asdict(load_network(DEFAULT)).items():
-        np.testing.assert_allclose(getattr(RURAL, name), value, atol=1e-9)
+    with np.load(DATA / "network.npz") as stored:
+        for name, value in read_grid(DEFAULT).items():
+            assert stored[name] == pytest.approx(value, abs=1e-9)
 
 
 def test_flows_match_pandapower_with_taps_switches_and_generators(tmp_path):
@@ -57,13 +58,27 @@ def test_flows_match_pandapower_with_taps_switches_and_generators(tmp_path):
 def test_only_supplied_loads_are_houses_and_generators_can_follow_the_sun(tmp_path):
     env = Feeder(network=saved(tangle(), tmp_path), generators="solar", days=["03-21"])
     assert env.teams[0].agents == [f"house_{index}" for index in range(5)]
-    flow = jax.jit(env.grid.network.flow)
+    now, idle = jax.jit(env.reset)(jax.random.key(0)).now, np.zeros(5)
     night, noon = (
-        flow(np.zeros(5), np.zeros(5), env.grid.generation(env.exogenous.unpack(row).irradiance))
-        for row in env.exogenous.rows[0, [0, 48]]
+        jax.jit(env.grid.step)(env.grid.start(), idle, idle, now._replace(irradiance=sun))[1]
+        for sun in (0.0, 0.8)
     )
-    assert (night.voltage.shape, night.loading.shape) == ((8,), (2,))
-    assert noon.voltage[4] > night.voltage[4] + 0.002
+    assert (night["voltage"].shape, env.labels["loading"]) == ((8,), ["1", "2"])
+    assert noon["voltage"][4] > night["voltage"][4] + 0.002
+
+
+def test_lines_are_loaded_as_in_pandapower_and_asymmetric_loads_are_balanced_on_request(tmp_path):
+    net = tangle()
+    pp.create_asymmetric_load(net, 20, 0.004, 0.001, 0.002, q_b_mvar=0.001)
+    pp.create_asymmetric_sgen(net, 22, 0.003, scaling=0.5)
+    network = load_network(saved(net, tmp_path), balance_phases=True)
+    assert "asymmetric_load became load 7" in network.readings[0]
+    pp.runpp(net, numba=False)
+    signals = network.signals([20] * 7 + [7], [0] * 7 + [1])
+    lines = list(map(int, network.gauges["line_loading"].labels))
+    expected = net.res_line.loading_percent[lines] / 100
+    np.testing.assert_allclose(signals["line_loading"], expected, atol=2e-5)
+    np.testing.assert_allclose(signals["voltage"], net.res_bus.vm_pu.dropna(), atol=1e-5)
 
 
 def test_what_is_not_modelled_is_refused_by_name(tmp_path):
@@ -139,8 +154,7 @@ def test_the_gradient_matches_differences_even_under_two_vmaps():
     powers = np.stack([np.linspace(2, 12, 28), np.linspace(-9, 3, 28)]).astype("f4")
 
     def readings(powers):
-        flow = RURAL.flow(*jnp.split(powers, 2))
-        return jnp.append(flow.voltage, flow.loading)
+        return jnp.concatenate(list(RURAL.flow(*jnp.split(powers, 2)).readings.values()))
 
     slopes = jax.jit(jax.vmap(jax.jacrev(readings)))(powers)
     steps = 0.25 * np.eye(28, dtype="f4")

@@ -250,7 +250,7 @@ def test_droop_is_at_equilibrium_with_the_voltages_it_causes(env):
     state, now = moment(env, 18, battery=0.0, car_need=20.0)
     setpoints = jax.jit(lambda: rules._droop(env, state, now))()
     p, q = env.houses.powers(now, setpoints)
-    sag = 1 - env.grid.network.voltages(p[:, 0], q[:, 0])[env.grid.network.node_buses]
+    sag = 1 - env.grid.network.voltages(p[:, 0], q[:, 0])[env.grid.network.meters]
     assert 0.04 < sag.max() < 0.05
     np.testing.assert_allclose(
         setpoints.reactive[:, 0], -5.28 * ((sag - 0.02) / 0.03).clip(0, 1), atol=0.02

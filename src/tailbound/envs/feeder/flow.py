@@ -4,12 +4,14 @@ Powers are in kW and kvar, consumption positive. Phasors are real arrays with th
 the imaginary ones, which a CPU handles far faster than complex arrays.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.custom_derivatives import SymbolicZero
 
 from tailbound.core.arrays import Array, Bool, Complex, Float, NDArray
 from tailbound.envs.feeder.batching import batch_last
@@ -20,14 +22,14 @@ COLLAPSED = 0.5  # per unit: a feeder has no stable operating point below about 
 _ADJOINT_ITERATIONS = 3  # each takes time, and scales the gradient's error by the voltage drop
 
 type Phasors = Float[Array, "2*quantity batch"]
-type PerNode = Float[Array, "node batch"]
+type PerPort = Float[Array, "port batch"]
 
 
 class PhasorMap(NamedTuple):
     """Voltages or currents as `no_load + sensitivity @ I`, for the load currents I."""
 
     no_load: Complex[NDArray[np.complex128], " quantity"]
-    sensitivity: Complex[NDArray[np.complex128], "quantity node"]
+    sensitivity: Complex[NDArray[np.complex128], "quantity port"]
 
     def __call__(self, currents: Phasors) -> Phasors:
         return self.no_load_phasors + _product(self.sensitivity, currents)
@@ -42,9 +44,12 @@ class PhasorMap(NamedTuple):
 
 
 class PowerFlow(NamedTuple):
-    voltage: Float[Array, " bus"]  # per unit
-    loading: Float[Array, " transformer"]  # 1 at the rated current
-    converged: Bool[Array, ""]  # if not, the others are a linear estimate
+    readings: dict[str, Float[Array, " component"]]
+    converged: Bool[Array, ""]  # if not, the readings are a linear estimate
+
+
+type Output = tuple[PhasorMap, Callable[[Array], Array]]  # phasors, and what reads their magnitudes
+type Solver = Callable[[Float[Array, " port"], Float[Array, " port"]], PowerFlow]
 
 
 def _product(matrix: NDArray[np.complex128], phasors: Phasors) -> Phasors:
@@ -57,52 +62,62 @@ def magnitudes(phasors: Phasors) -> Float[Array, "quantity batch"]:
     return jnp.sqrt(real**2 + imaginary**2 + 1e-12)  # a finite gradient at zero
 
 
-def load_currents(voltages: Phasors, p: PerNode, q: PerNode) -> Phasors:
-    """I = conj(s / V) at each node, with s = p + jq."""
+def load_currents(voltages: Phasors, p: PerPort, q: PerPort) -> Phasors:
+    """I = conj(s / V) at each port, with s = p + jq."""
     real, imaginary = jnp.split(voltages, 2)
     scale = 1 / (real**2 + imaginary**2)
     return jnp.concatenate([(p * real + q * imaginary) * scale, (p * imaginary - q * real) * scale])
 
 
-def power_flow(nodes: PhasorMap, buses: PhasorMap, windings: PhasorMap) -> Callable[..., PowerFlow]:
-    """The function from each node's p and q to the flow, ready for `vmap` and `grad`.
+def power_flow(ports: PhasorMap, outputs: Mapping[str, Output], aim: float = TOLERANCE) -> Solver:
+    """The function from each port's p and q to the flow, ready for `vmap` and `grad`.
 
-    It iterates V = w + Z I(V, s), where `nodes` holds w and Z. The outputs y follow from I. By the
+    It iterates V = w + Z I(V, s), where `ports` holds w and Z. The outputs y follow from I. By the
     implicit function theorem, their cotangent c gives that of s as (∂I/∂s)ᵀ λ, where the adjoint
     solves λ = (∂y/∂I)ᵀ c + Zᵀ (∂I/∂V)ᵀ λ. That is iterated too, so no forward iterate is stored.
+    An output that nothing uses costs nothing in either pass. The sweeps go on until the change
+    is under `aim`, if they can.
     """
-    outputs = PhasorMap(*map(np.concatenate, zip(buses, windings, strict=True)))
 
-    def measure(phasors: Phasors) -> tuple[Array, Array]:
-        voltage, currents = jnp.split(magnitudes(phasors), [len(buses.no_load)])
-        high_side, low_side = jnp.split(currents, 2)
-        return voltage, jnp.where(high_side > low_side, high_side, low_side)
+    def measure(name: str, phasors: Phasors) -> Array:
+        return outputs[name][1](magnitudes(phasors))
 
     @batch_last
-    def forward(p: PerNode, q: PerNode) -> tuple[PowerFlow, Any]:
-        voltages, converged = _fixed_point(nodes, p, q)
-        flow = PowerFlow(*measure(outputs(load_currents(voltages, p, q))), converged)
-        return flow, (voltages, p, q, converged)
+    def forward(p: PerPort, q: PerPort) -> tuple[PowerFlow, Any]:
+        voltages, converged = _fixed_point(ports, p, q, aim)
+        currents = load_currents(voltages, p, q)
+        readings = {name: measure(name, own(currents)) for name, (own, _) in outputs.items()}
+        return PowerFlow(readings, converged), (voltages, p, q, converged)
 
     @batch_last
-    def backward(residuals: Any, cotangents: tuple[Array, Array]) -> tuple[PerNode, PerNode]:
+    def backward(residuals: Any, cotangents: dict[str, Array]) -> tuple[PerPort, PerPort]:
         voltages, p, q, converged = residuals
         currents, currents_vjp = jax.vjp(load_currents, voltages, p, q)
-        adjoint = direct = outputs.vjp(*jax.vjp(measure, outputs(currents))[1](cotangents))
+        direct = jnp.zeros_like(currents)
+        for name, cotangent in cotangents.items():
+            own = outputs[name][0]
+            direct += own.vjp(*jax.vjp(partial(measure, name), own(currents))[1](cotangent))
+        adjoint = direct
         for _ in range(_ADJOINT_ITERATIONS):
-            adjoint = direct + converged * nodes.vjp(currents_vjp(adjoint)[0])
+            adjoint = direct + converged * ports.vjp(currents_vjp(adjoint)[0])
         return currents_vjp(adjoint)[1:]
 
+    def pull_back(residuals: Any, flow: PowerFlow) -> tuple[PerPort, PerPort]:
+        used = {n: c for n, c in flow.readings.items() if not isinstance(c, SymbolicZero)}
+        return backward(residuals, used)
+
     solve = jax.custom_vjp(lambda p, q: forward(p, q)[0])
-    solve.defvjp(forward, lambda residuals, c: backward(residuals, (c.voltage, c.loading)))
+    solve.defvjp(lambda p, q: forward(p.value, q.value), pull_back, symbolic_zeros=True)
     return solve
 
 
-def _fixed_point(nodes: PhasorMap, p: PerNode, q: PerNode) -> tuple[Phasors, Bool[Array, " batch"]]:
-    """The node voltages, and whether they converged. If not, they are those at no load."""
+def _fixed_point(
+    ports: PhasorMap, p: PerPort, q: PerPort, aim: float
+) -> tuple[Phasors, Bool[Array, " batch"]]:
+    """The port voltages, and whether they converged. If not, they are those at no load."""
 
     def update(voltages: Phasors) -> Phasors:
-        return nodes(load_currents(voltages, p, q))
+        return ports(load_currents(voltages, p, q))
 
     def iterate(carry: Any) -> Any:
         count, voltages, _ = carry
@@ -111,11 +126,11 @@ def _fixed_point(nodes: PhasorMap, p: PerNode, q: PerNode) -> tuple[Phasors, Boo
 
     def unconverged(carry: Any) -> Array:
         count, _, change = carry
-        return (count < MAX_ITERATIONS) & (change > TOLERANCE**2).any()
+        return (count < MAX_ITERATIONS) & (change > aim**2).any()
 
     # No loaded feeder converges in two iterations, so those skip the test.
-    start = iterate((2, update(update(nodes.no_load_phasors)), None))
+    start = iterate((2, update(update(ports.no_load_phasors)), None))
     _, voltages, change = jax.lax.while_loop(unconverged, iterate, start)
     # A maximum may skip NaN, which a sum never does.
     converged = (change <= TOLERANCE**2) & jnp.isfinite(voltages.sum(0))
-    return jnp.where(converged, voltages, nodes.no_load_phasors), converged
+    return jnp.where(converged, voltages, ports.no_load_phasors), converged

@@ -5,39 +5,105 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from tailbound.core.arrays import Array, Float
+from tailbound.core.arrays import Array, Complex, Float, Int, NDArray
+from tailbound.envs.feeder.background import Background
+from tailbound.envs.feeder.days import DT, STEPS
+from tailbound.envs.feeder.gauges import take
 from tailbound.envs.feeder.houses import Bounds, Exogenous
+from tailbound.envs.feeder.opendss.live import LiveFlow
 from tailbound.envs.feeder.placement import Placement
 from tailbound.envs.feeder.signals import grid_ranges, grid_signals
+
+_LIVE = (
+    "Power flow: OpenDSS itself, with the file's load models, regulators and capacitor controls "
+    "live. Each episode starts from their solved state."
+)
 
 
 class GridState(NamedTuple):
     voltage: Float[Array, " house"]  # at each meter, in the step before
+    controls: Float[Array, " control"] | None  # taps and capacitor steps, if OpenDSS moves them
 
 
 class Grid:
     """`powers` bound each house's p + jq, and `brightest` the irradiance."""
 
     def __init__(self, placement: Placement, powers: Bounds, brightest: float) -> None:
-        self.options, self.network = placement.options, placement.network
-        shares = np.array([self.generation(g) for g in (0, brightest)])
-        self.ranges = grid_ranges(self.network, powers, shares)
-        self.labels = {"voltage": list(map(str, self.network.bus_indices))}
-        self.nouns = {"voltage": "bus", "loading": "transformer"}
-        self.readings: tuple[str, ...] = ()
-        self._house_buses = self.network.node_buses[: self.network.houses]
+        self.network = network = placement.network
+        options, houses = placement.options, placement.loads
+        others = np.setdiff1d(network.owners, houses)
+        self._background = Background([network.customers[n] for n in others], options.generators)
+        self._live = LiveFlow(network) if options.solver == "opendss" else None
 
-    def generation(self, irradiance: Array | float) -> Array | float:
-        """The share of their power that the network's own generators give."""
-        return {"fixed": 1.0, "solar": irradiance, "off": 0.0}[self.options.generators]
+        # Where each customer's power is among the houses' and then the others', and its multiple.
+        self._places = np.zeros(len(network.customers), int)
+        self._places[np.append(houses, others)] = np.arange(len(houses) + len(others))
+        self._counts = np.zeros(len(network.customers))
+        self._counts[houses], self._counts[others] = placement.counts, 1
+        # A row for each house: its ports, of which there are up to three.
+        own_ports = [np.flatnonzero(network.owners == load) for load in houses]
+        size = np.lcm.reduce([len(ports) for ports in own_ports])
+        self._house_ports = np.array([np.resize(ports, size) for ports in own_ports])
+        self._port_counts = network.shares * self._counts[network.owners]
+
+        least, most = (
+            self._counts * np.append(own, rest)[self._places]
+            for own, rest in zip(powers, self._background.power_range(brightest), strict=True)
+        )
+        self.ranges = grid_ranges(network, least, most)
+        self.labels = {name: list(gauge.labels) for name, gauge in network.gauges.items()}
+        self.nouns = {name: gauge.noun for name, gauge in network.gauges.items()}
+        self.readings = network.readings
+        if network.source or options.houses or options.kw_per_house:
+            self.readings += (" ".join([placement.in_words, *self._background.in_words]),)
+        self.readings += (_LIVE,) if self._live else ()
 
     def start(self) -> GridState:
-        no_load = abs(self.network.no_load_voltage[self._house_buses])
-        return GridState(jnp.asarray(no_load, jnp.float32))
+        idle = self.at_houses(abs(self.network.ports.no_load))
+        controls = jnp.asarray(self._live.controls) if self._live else None
+        return GridState(jnp.asarray(idle, jnp.float32), controls)
 
     def step(
         self, state: GridState, p: Float[Array, " house"], q: Float[Array, " house"], now: Exogenous
     ) -> tuple[GridState, dict[str, Array]]:
-        flow = self.network.flow(p, q, self.generation(now.irradiance))
-        signals = grid_signals(self.network, self.ranges, flow, p.sum() > 0)
-        return GridState(signals["voltage"][self._house_buses]), signals
+        network, controls = self.network, state.controls
+        at_ports = self.at_ports(p, q, now)
+        if self._live:
+            powers = self._spread(p, q, now, self._places, self._counts)
+            flow, controls = self._live(*powers, controls, DT * (now.year_step % STEPS))
+        else:
+            flow = network.solve(*at_ports)
+        signals = grid_signals(network, self.ranges, flow, at_ports[0].sum() > 0)
+        voltage = self.at_houses(take(signals["voltage"], network.meters))
+        return GridState(voltage, controls), signals
+
+    def at_ports(self, p: Array, q: Array, now: Exogenous) -> tuple[Array, Array]:
+        """Each port's kW and kvar, from each house's."""
+        return self._spread(p, q, now, self._places[self.network.owners], self._port_counts)
+
+    def at_houses(self, at_ports: Float[Array, "port ..."]) -> Float[Array, "house ..."]:
+        """The mean over each house's ports."""
+        phases = [take(at_ports, ports) for ports in self._house_ports.T]
+        return sum(phases[1:], phases[0]) / len(phases)
+
+    @property
+    def impedances(self) -> Complex[NDArray[np.complex128], "house house"]:
+        """Near no load, a voltage moves by the real part for a kW, and the other for a kvar."""
+        ports = self.network.ports
+        turns = np.exp(1j * np.angle(ports.no_load))
+        by_port = self.at_houses(turns.conj()[:, None] * ports.sensitivity * turns)
+        return self.at_houses(by_port.T * self._counts[self.network.owners, None]).T
+
+    def _spread(
+        self,
+        p: Array,
+        q: Array,
+        now: Exogenous,
+        places: Int[NDArray[np.int64], " place"],
+        counts: Float[NDArray[np.float64], " place"],
+    ) -> tuple[Array, Array]:
+        p, q = (
+            take(jnp.concatenate([own, rest], dtype=jnp.float32), places) * counts.astype("f4")
+            for own, rest in zip((p, q), self._background.powers(now), strict=True)
+        )
+        return p, q

@@ -1,94 +1,134 @@
-"""A balanced network, reduced to the sensitivities of its voltages and currents to the loads."""
+"""A network, reduced to the sensitivities of its voltages and currents to the loads."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tailbound.core.arrays import Array, Bool, Complex, Float, Int, NDArray
+from tailbound.core.arrays import Array, Complex, Float, Int, NDArray
 from tailbound.core.errors import InputError, RunError
-from tailbound.envs.feeder.flow import PhasorMap, PowerFlow, power_flow
-from tailbound.envs.feeder.grid_file import read_grid
+from tailbound.envs.feeder.flow import TOLERANCE, PhasorMap, PowerFlow, Solver, power_flow
+from tailbound.envs.feeder.gauges import Gauge, take
+from tailbound.envs.feeder.load_shapes import LoadShape
 
 DATA = Path(__file__).parent / "data"
+_FINE = TOLERANCE / 4  # Under a heavy load, the error is about as large as the last change.
+
+
+class Customer(NamedTuple):
+    name: str
+    kind: Literal["load", "generator", "pv", "storage"]
+    kva: complex  # in the file, consumption positive
+    shape: LoadShape | None = None
+
+
+class Source(NamedTuple):
+    """An OpenDSS master file, and the names behind the network's quantities."""
+
+    path: Path
+    nodes: Sequence[str]
+    branches: Sequence[str]
 
 
 @dataclass(frozen=True, eq=False)
 class DistributionNetwork:
-    """Power is drawn at *nodes*: one for each supplied load, then the buses with fixed powers.
+    """A customer draws its power evenly across its *ports*, and one with no supply has none.
 
-    Only buses, loads and transformers that are in service and reach a source take part.
+    A port is a pair of conductors, or in a balanced network a bus.
     """
 
-    live_buses: Bool[NDArray[np.bool], " bus_row"]  # over pandapower's bus table
-    live_loads: Bool[NDArray[np.bool], " load_row"]
-    slack_bus: Int[NDArray[np.int64], ""]  # an index among the live buses
-    node_buses: Int[NDArray[np.int64], " node"]  # likewise
-    fixed: Complex[NDArray[np.complex128], " node-house"]  # kVA of storage, motors and wards
-    generated: Complex[NDArray[np.complex128], " node-house"]  # of static generators, so negative
-    no_load_voltage: Complex[NDArray[np.complex128], " bus"]  # per unit
-    voltage_sensitivity: Complex[NDArray[np.complex128], "bus node"]
-    # Per unit of the transformers' rated currents: every high side, then every low side.
-    no_load_current: Complex[NDArray[np.complex128], " winding"]
-    current_sensitivity: Complex[NDArray[np.complex128], "winding node"]
-    bus_indices: Int[NDArray[np.int64], " bus"]  # pandapower's, of the live buses
+    customers: tuple[Customer, ...]  # the loads in the file's order, then the others
+    owners: Int[NDArray[np.int64], " port"]  # rising
+    meters: Int[NDArray[np.int64], " load_port"]  # the component of `voltage` at each
+    # Column 0 is at no load, and the others are the change for a unit current at each port.
+    solution: Complex[NDArray[np.complex128], "unknown 1+port"]
+    quantities: Any  # sparse: the voltages and currents, from the unknowns
+    port_rows: Any  # sparse: each port's voltage in per unit, from the quantities
+    nodes: Gauge  # what `voltages` gives
+    gauges: Mapping[str, Gauge]  # the task's signals
+    stiffest: int  # the component of `voltage` that the loads move least
+    readings: tuple[str, ...] = ()
+    source: Source | None = None
+
+    @property
+    def loads(self) -> tuple[str, ...]:
+        return tuple(own.name for own in self.customers if own.kind == "load")
 
     @property
     def houses(self) -> int:
-        return int(self.live_loads.sum())
+        """How many loads have a supply."""
+        return len(set(self.owners[: len(self.meters)]))
 
     @property
-    def nodes(self) -> PhasorMap:
-        buses = self.node_buses
-        return PhasorMap(self.no_load_voltage[buses], self.voltage_sensitivity[buses])
+    def shares(self) -> Float[NDArray[np.float64], " port"]:
+        """Of its owner's power."""
+        return 1 / np.bincount(self.owners)[self.owners]
 
-    def at_nodes(self, p: Array, q: Array, generation: Array | float = 1.0) -> tuple[Array, Array]:
-        """Append the fixed powers to the houses', with generators scaled by `generation`."""
-        if not self.fixed.size:
-            return p, q
-        return (
-            jnp.concatenate([p, self.fixed.real + generation * self.generated.real], dtype=p.dtype),
-            jnp.concatenate([q, self.fixed.imag + generation * self.generated.imag], dtype=q.dtype),
-        )
+    @cached_property
+    def ports(self) -> PhasorMap:
+        return self.phasors(self.port_rows)
 
-    def flow(
-        self, p: Float[Array, " house"], q: Float[Array, " house"], generation: Array | float = 1.0
-    ) -> PowerFlow:
-        """One power flow in JAX, from each house's kW and kvar."""
-        p, q = jnp.asarray(p, jnp.float32), jnp.asarray(q, jnp.float32)
-        return self._solve(*self.at_nodes(p, q, generation))
+    def phasors(self, rows: Any) -> PhasorMap:
+        dense = (rows @ self.quantities) @ self.solution
+        return PhasorMap(dense[:, 0], dense[:, 1:])
 
-    def voltages(self, p_kw: ArrayLike, q_kvar: ArrayLike) -> Float[Array, "*batch bus_row"]:
-        """Magnitudes in per unit, in the order of the bus table, and NaN at a bus with no supply.
+    def solver(self, gauges: Mapping[str, Gauge], aim: float = TOLERANCE) -> Solver:
+        """From each port's kW and kvar to these gauges' readings."""
+        outputs = {name: (self.phasors(own.rows), own.read) for name, own in gauges.items()}
+        return power_flow(self.ports, outputs, aim)
+
+    def flow(self, p: Float[Array, " load"], q: Float[Array, " load"]) -> PowerFlow:
+        """One power flow in JAX, with the generators at their power in the file."""
+        return self.solve(*self._at_ports(p, q))
+
+    @cached_property
+    def solve(self) -> Solver:
+        return self.solver(self.gauges)
+
+    def voltages(self, p_kw: ArrayLike, q_kvar: ArrayLike) -> Float[Array, "*batch node"]:
+        """Magnitudes to ground in per unit, for pandapower's bus table or OpenDSS's nodes.
 
         It takes one value for each load, consumption positive, after any leading batch axes.
         """
-        live = self._checked_flow(p_kw, q_kvar).voltage
-        table = np.full((*live.shape[:-1], len(self.live_buses)), np.nan)
-        table[..., self.live_buses] = live
-        return table
+        return self._read("nodes", p_kw, q_kvar)
 
     def loadings(self, p_kw: ArrayLike, q_kvar: ArrayLike) -> Float[Array, "*batch transformer"]:
         """The current of each transformer in service, as a share of its rating."""
-        return self._checked_flow(p_kw, q_kvar).loading.astype(float)
+        if "loading" not in self.gauges:
+            return self.voltages(p_kw, q_kvar)[..., :0]
+        return self._read("loading", p_kw, q_kvar)
+
+    def signals(self, p_kw: ArrayLike, q_kvar: ArrayLike) -> dict[str, Array]:
+        """The task's signals. `gauges[name].labels` names the components."""
+        return {name: self._read(name, p_kw, q_kvar) for name in self.gauges}
+
+    def _at_ports(self, p: Array, q: Array) -> tuple[Array, Array]:
+        others = np.array([own.kva for own in self.customers[len(self.loads) :]], np.complex64)
+        p, q = (
+            take(jnp.concatenate([jnp.asarray(own, jnp.float32), rest]), self.owners)
+            for own, rest in ((p, others.real), (q, others.imag))
+        )
+        return p * self.shares.astype("f4"), q * self.shares.astype("f4")
 
     @cached_property
-    def _solve(self) -> Callable[[Array, Array], PowerFlow]:
-        buses = PhasorMap(self.no_load_voltage, self.voltage_sensitivity)
-        windings = PhasorMap(self.no_load_current, self.current_sensitivity)
-        return power_flow(self.nodes, buses, windings)
+    def _compiled(self) -> dict[str, Callable[[Array, Array], PowerFlow]]:
+        def program(name: str, gauge: Gauge) -> Callable[[Array, Array], PowerFlow]:
+            def flow(p: Array, q: Array) -> PowerFlow:
+                # Built when first traced, so that a gauge that is not read takes no memory.
+                return self.solver({name: gauge}, _FINE)(*self._at_ports(p, q))
 
-    @cached_property
-    def _batched_flow(self) -> Callable[[Array, Array], PowerFlow]:
-        return jax.jit(jax.vmap(self.flow))
+            return jax.jit(jax.vmap(flow))
 
-    def _checked_flow(self, p_kw: ArrayLike, q_kvar: ArrayLike) -> PowerFlow:
-        p, q, loads = np.asarray(p_kw, float), np.asarray(q_kvar, float), len(self.live_loads)
+        return {n: program(n, own) for n, own in {"nodes": self.nodes, **self.gauges}.items()}
+
+    def _read(self, name: str, p_kw: ArrayLike, q_kvar: ArrayLike) -> NDArray[np.float64]:
+        p, q, loads = np.asarray(p_kw, float), np.asarray(q_kvar, float), len(self.loads)
         if p.shape != q.shape or p.shape[-1:] != (loads,) or not p.size:
             raise InputError(
                 f"p_kw and q_kvar need one value for each of the {loads} loads, "
@@ -96,15 +136,15 @@ class DistributionNetwork:
             )
         if not np.isfinite(p + q).all():
             raise InputError("p_kw and q_kvar must be finite numbers.")
-        flow = self._batched_flow(*(part.reshape(-1, loads)[:, self.live_loads] for part in (p, q)))
-        if not np.all(flow.converged):
+        flow = self._compiled[name](*(part.reshape(-1, loads).astype("f4") for part in (p, q)))
+        if not np.asarray(flow.converged).all():
             raise RunError("the power flow did not converge: the network cannot carry this power.")
-        return jax.tree.map(lambda x: np.asarray(x).reshape(p.shape[:-1] + x.shape[1:]), flow)
+        return np.asarray(flow.readings[name]).astype(float).reshape(*p.shape[:-1], -1)
 
 
-def load_network(path: str | Path | None = None) -> DistributionNetwork:
-    """Read a pandapower JSON file. With no path, give the task's rural feeder of 14 houses."""
-    if path is not None:
-        return DistributionNetwork(**read_grid(Path(path)))
-    with np.load(DATA / "network.npz") as stored:
-        return DistributionNetwork(**stored)
+def some(names: Sequence[str], noun: str = "", most: int = 3) -> str:
+    """The first few names, as in "4 lines (a, b, c, ...)"."""
+    listed = ", ".join([*names[:most], *["..."] * (len(names) > most)])
+    if not noun:
+        return listed
+    return f"{noun} {listed}" if len(names) == 1 else f"{len(names):,} {noun}s ({listed})"

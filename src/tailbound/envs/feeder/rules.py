@@ -45,23 +45,23 @@ def _selfish(feeder: Feeder, state: HouseState, now: Exogenous) -> Setpoints:
 
 def _droop(feeder: Feeder, state: HouseState, now: Exogenous) -> Setpoints:
     """The equilibrium of the droop curves and the power flow."""
-    houses, network = feeder.houses, feeder.grid.network
+    houses, grid = feeder.houses, feeder.grid
+    ports = grid.network.ports
     respond = price_response(houses, state, now, spread=True)
 
     def powers(voltage: Array) -> tuple[Array, Array]:
         return houses.powers(now, respond(voltage))
 
-    generation = jnp.broadcast_to(feeder.grid.generation(now.irradiance), now.irradiance.shape)
-    at_nodes = jax.vmap(network.at_nodes, in_axes=-1, out_axes=-1)
+    at_ports = jax.vmap(grid.at_ports, in_axes=-1, out_axes=-1)
 
     def update(phasors: Array) -> Array:
-        p, q = at_nodes(*powers(magnitudes(phasors)[: houses.count]), generation)
-        return network.nodes(load_currents(phasors, p, q))
+        p, q = at_ports(*powers(grid.at_houses(magnitudes(phasors))), now)
+        return ports(load_currents(phasors, p, q))
 
     # Undamped iteration would oscillate between all and nothing. Dividing each step by the largest
     # loop gain stops that on any network, and Nesterov's momentum wins back most of the speed.
     sag, nominal, swell = (powers(jnp.full_like(state.battery, v))[0] for v in (0.9, 1.0, 1.1))
-    z = network.nodes.sensitivity[: houses.count, : houses.count]
+    z = grid.impedances
     kw_per_pu = jnp.maximum(jnp.abs(nominal - sag), jnp.abs(swell - nominal)) / np.ptp(VOLT_WATT)
     kvar_per_pu = houses.reactive_kvar / np.ptp(VOLT_VAR)
     gain = 1 + _GAIN_MARGIN * (abs(z.real) @ kw_per_pu + abs(z.imag) @ kvar_per_pu).max(0)
@@ -77,10 +77,10 @@ def _droop(feeder: Feeder, state: HouseState, now: Exogenous) -> Setpoints:
     def unconverged(carry: Any) -> Array:
         return (carry[0] < _MAX_ITERATIONS) & (carry[-1] > 3 * TOLERANCE).any()
 
-    start = network.nodes.no_load_phasors
+    start = ports.no_load_phasors
     phasors = jax.lax.while_loop(unconverged, iterate, iterate((0, start, start, None)))[2]
     # Where no equilibrium exists the voltage has collapsed, and every house sheds all that it can.
-    return respond(jnp.nan_to_num(magnitudes(phasors)[: houses.count], nan=COLLAPSED))
+    return respond(jnp.nan_to_num(grid.at_houses(magnitudes(phasors)), nan=COLLAPSED))
 
 
 def _rule(decide: Callable[[Feeder, HouseState, Exogenous], Setpoints]) -> Rule:
