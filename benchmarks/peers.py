@@ -1,6 +1,7 @@
 """Side by side with the fastest peers, on the same cores.
 
 python benchmarks/peers.py ippo FILE      FILE is JaxMARL's baselines/IPPO/ippo_ff_mpe.py
+python benchmarks/peers.py recurrent FILE FILE is its ippo_rnn_mpe.py
 python benchmarks/peers.py benchmarl PY   PY is a Python that has benchmarl and mpe2
 python benchmarks/peers.py vmas PY        PY has benchmarl and vmas, and we the extra `batched`
 python benchmarks/peers.py sb3 PY         PY is a Python that has stable-baselines3 and MuJoCo
@@ -54,14 +55,16 @@ def their_ippo(path, steps):
     import yaml
 
     wandb.init(mode="disabled")
-    config = yaml.safe_load((Path(path).parent / "config" / "ippo_ff_mpe.yaml").read_text())
+    config = yaml.safe_load((Path(path).parent / "config" / f"{Path(path).stem}.yaml").read_text())
     config |= {"TOTAL_TIMESTEPS": steps, "LR": float(config["LR"])}
     train, key = runpy.run_path(path)["make_train"](config), jax.random.PRNGKey(0)
     started = time.perf_counter()
     program = jax.jit(train).lower(key).compile()
     compiled = time.perf_counter()
-    returns = np.asarray(program(key)["metrics"]["returned_episode_returns"])
-    final = float(returns[-len(returns) // 50 :].mean()) / 3  # It logs the sum over the agents.
+    results, final = jax.block_until_ready(program(key)), float("nan")
+    if "metrics" in results:  # which the recurrent one only sends to its logger
+        returns = np.asarray(results["metrics"]["returned_episode_returns"])
+        final = float(returns[-len(returns) // 50 :].mean()) / 3  # It logs the sum over the agents.
     return config["TOTAL_TIMESTEPS"], compiled - started, time.perf_counter() - compiled, final
 
 
@@ -157,6 +160,16 @@ def ippo(path, steps):
         show("ours, with defaults", apart(sys.executable, ours, SPREAD, budget))
 
 
+def recurrent(path, steps):
+    show(
+        "JaxMARL's recurrent IPPO",
+        apart(sys.executable, their_ippo, str(Path(path).resolve()), steps),
+    )
+    alike = {"batch_episodes": 80, "epochs": 4, "minibatches": 2, "weights": "shared"}
+    alike |= {"memory": True, "hidden": [128, 128], "steps": steps}
+    show("ours, with its widths, batch and epochs", apart(sys.executable, ours, SPREAD, alike))
+
+
 def benchmarl(python):
     show("the bare simulator, one core", apart(sys.executable, bare))
     show("BenchMARL's MAPPO", apart(python, their_spread))
@@ -184,12 +197,12 @@ if __name__ == "__main__":
         print(json.dumps(globals()[sys.argv[2]](*json.loads(sys.argv[3]))))
         sys.exit()
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("peer", choices=["ippo", "benchmarl", "vmas", "sb3"])
+    parser.add_argument("peer", choices=["ippo", "recurrent", "benchmarl", "vmas", "sb3"])
     parser.add_argument("where")
     parser.add_argument("--steps", type=float, default=1e7, help="for IPPO")
     options = parser.parse_args()
     print("| Who | Steps | Set-up, s | Training, s | Steps a second | Final return |")
-    if options.peer == "ippo":
-        ippo(options.where, options.steps)
+    if options.peer in ("ippo", "recurrent"):
+        globals()[options.peer](options.where, options.steps)
     else:
         {"benchmarl": benchmarl, "vmas": vmas, "sb3": sb3}[options.peer](options.where)

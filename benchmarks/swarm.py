@@ -103,7 +103,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", choices=["train", "tune", "scaling"])
     parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--rounds", type=int, default=60)
+    parser.add_argument("--rounds", type=int, default=32)
     parser.add_argument("--drones", type=int, nargs="+", default=[8, 80])
     parser.add_argument("--set", type=parse_override, action="append", default=[])
     given = parser.parse_args()

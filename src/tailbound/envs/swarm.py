@@ -41,14 +41,14 @@ class PotentialField(NamedTuple):
     `benchmarks/swarm.py tune` finds these numbers.
     """
 
-    pull: float = 2.0  # thrust for each metre to the goal
-    most_pull: float = 1.0
-    damping: float = 0.5
-    push: float = 1.0
-    reach: float = 1.0  # m
-    softening: float = 0.1  # m
-    ahead: float = 0.5  # s
-    veer: float = 0.5
+    pull: float = 2.98  # thrust for each metre to the goal
+    most_pull: float = 3.21
+    damping: float = 0.844
+    push: float = 3.86
+    reach: float = 1.05  # m
+    softening: float = 0.106  # m
+    ahead: float = 0.285  # s
+    veer: float = 0.098
 
     def thrust(self, own: Float[Array, "4 drone"], near: Array, seen: Array) -> Vectors:
         """From what a policy sees, with the features first."""
