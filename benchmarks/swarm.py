@@ -1,6 +1,6 @@
 """The `swarm` example beside its rule, on more drones, and as its size grows.
 
-python benchmarks/swarm.py train [--seeds 5] [--set train.algorithm=mappo]
+python benchmarks/swarm.py train [--seeds 0 1] [--set train.algorithm=mappo]
 python benchmarks/swarm.py tune        finds the numbers of the potential field
 python benchmarks/swarm.py scaling     the time for a step of training, by the number of drones
 """
@@ -26,13 +26,13 @@ def collisions_for_each_drone(run, drones):
     """The share of drones that collide in an episode, from as many flights at any size."""
     each = COLLISION.model_dump(exclude_none=True) | {"over": "each"}
     spec = {"env": {"name": "swarm", "options": {"drones": drones}}, "limits": [each]}
-    report = tailbound.check(run, spec=spec, episodes=320_000 // drones)
+    report = tailbound.check(run, spec=spec, episodes=160_000 // drones)
     return np.mean([limit.estimate for limit in report.limits])
 
 
 def train(options):
     print("| Seed | Verdict | Collisions | Return | The rule's | Seconds | Of 8 | Of 64 |")
-    for seed in range(options.seeds):
+    for seed in options.seeds:
         with tempfile.TemporaryDirectory() as run:
             started = time.perf_counter()
             report = tailbound.train(SPEC, run, seed=seed, overrides=dict(options.set))
@@ -102,7 +102,7 @@ def scaling(options):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", choices=["train", "tune", "scaling"])
-    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(5))
     parser.add_argument("--rounds", type=int, default=32)
     parser.add_argument("--drones", type=int, nargs="+", default=[8, 80])
     parser.add_argument("--set", type=parse_override, action="append", default=[])

@@ -101,7 +101,7 @@ def penalties():
         states = lagrangian.apply(Penalty.update, states, readings, aims, **given)
         outcomes = Outcomes(None, jnp.array(everywhere[:, :1]), {})
         timeline = Timeline.of_episodes(Trajectories((), None, outcomes), samples)
-        known = {"timeline": timeline, "length": STEPS, "smooth": False}
+        known = {"timeline": timeline, "length": STEPS, "smoothing": None}
         streams = lagrangian.apply(Penalty.stream, states, *timeline.by_limit, **known)
         return states, lagrangian.rows(streams)
 

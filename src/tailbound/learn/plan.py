@@ -194,6 +194,8 @@ def _whole_episodes(
     length = env_spec.length
     minibatches = 1 if defaults.minibatch_steps else settings.minibatches or defaults.minibatches
     usual = min(math.sqrt(episodes) / 2, max(32, 6400 / length), 512) * defaults.batch_factor
+    if any(team.sets for team in env_spec.teams):  # A deeper network needs more updates.
+        usual /= 2
     wanted = settings.batch_episodes or math.ceil((settings.batch_steps or 0) / length)
     if not wanted:
         wanted = 2 ** round(math.log2(max(usual, 1 if defaults.off_policy else 8)))

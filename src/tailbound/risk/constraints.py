@@ -145,8 +145,11 @@ class Constraint(ABC):
         """The cost that the policy is trained on: `cost`, shaped where that is flat."""
         return self.cost(samples, memory)
 
-    def smooth_guide(self, samples: Samples, memory: Any, progress: Progress) -> Array:
-        """A stand-in for `guide` that has a useful gradient. It never moves a multiplier."""
+    def smooth_guide(self, samples: Samples, memory: Any, progress: Progress, done: Array) -> Array:
+        """A stand-in for `guide` that has a useful gradient, given the share of training `done`.
+
+        It never moves a multiplier.
+        """
         return self.guide(samples, memory, progress)
 
     def past_the_line(self, samples: Samples, memory: Any, progress: Progress) -> Array:

@@ -13,6 +13,7 @@ from tailbound.risk.samples import Samples, sample_weights
 
 _FEWEST_IN_TAIL = 20  # episodes, for a CVaR with no range
 _SOFTNESS = 0.2  # the width of a smoothed step, in standard deviations of the signal
+_NARROWING = 0.3, 0.15  # likewise, at the start and the end; see benchmarks/swarm.py
 # Under this share of episodes near misses begin to count, and at a tenth of it they reach this many
 # standard deviations. Further is less noise and more bias: see `Cliff` in benchmarks/optima.py.
 _RARE, _NEAR = 0.1, 0.4
@@ -93,11 +94,23 @@ class Chance(Constraint):
         outside = ratio(xp.maximum(progress.risk - progress.target, 0), progress.risk)
         return self.cost(samples, memory) + outside**2 * self._deciding(past)
 
-    def smooth_guide(self, samples: Samples, memory: Array, progress: Progress) -> Array:
-        """A sigmoid with long tails lends the step a gradient."""
-        past = self._past(samples, memory) / (_SOFTNESS * progress.values.std)
-        soft = samples.known * (1 + past / (1 + namespace(past).abs(past))) / 2
-        return self._sloped(samples, memory, progress) + self._deciding(soft)
+    def smooth_guide(
+        self, samples: Samples, memory: Array, progress: Progress, done: Array
+    ) -> Array:
+        """A sigmoid lends the step a gradient.
+
+        On steps its tails are long. An episode's worst value is often near the line in any case,
+        so there they are short, and the sigmoid narrows as the policy grows precise.
+        """
+        xp, past = namespace(samples.values), self._past(samples, memory) / progress.values.std
+        if self.limit.per == "episode_worst":
+            first, last = _NARROWING
+            step = xp.tanh(past / (2 * first * (last / first) ** done))
+        else:
+            step = past / (_SOFTNESS + xp.abs(past))
+        return self._sloped(samples, memory, progress) + self._deciding(
+            samples.known * (1 + step) / 2
+        )
 
     def least_std(self, target: Array) -> Array:
         return target * (1 - target)

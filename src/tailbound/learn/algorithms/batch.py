@@ -94,7 +94,8 @@ class Batch:
             if smoothed
             else self.timeline
         )
-        given = {"timeline": timeline, "length": self.learner.length, "smooth": bool(smoothed)}
+        smoothing = self.schedule if smoothed else None
+        given = {"timeline": timeline, "length": self.learner.length, "smoothing": smoothing}
         parts = lagrangian.apply(Penalty.stream, states, *timeline.by_limit, **given)
         penalties = [lagrangian.rows(parts)] * bool(parts)
         return jnp.concatenate([outcomes.rewards, *penalties], 1, jnp.float32)

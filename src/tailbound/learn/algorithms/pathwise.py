@@ -23,6 +23,7 @@ from tailbound.rollout.compiled.sharding import pmean
 from tailbound.rollout.trajectories import Decisions, Trajectories
 
 _STEEPEST = 3  # a batch's action gradients are scaled down to this many times their usual size
+_FADE = 10  # blame falls by e this many times in an episode; benchmarks/swarm.py shows its effect
 
 
 class PathwiseState(NamedTuple):
@@ -105,18 +106,24 @@ class Pathwise(Algorithm):
 
         signals = jax.grad(minus_penalty)({name: s.values for name, s in outcomes.signals.items()})
         ones, sharing = jnp.ones_like(outcomes.rewards), batch.learner.sharing.weights
-        if self.env_spec.private_rewards:
+        private, fading = self.env_spec.private_rewards, any(t.sets for t in self.env_spec.teams)
+        if private and not fading:
             return by_agent(sharing, pullback((ones / sharing, signals))[0])
         # With a random sign on each reward, and again on each gradient, others' rewards cancel.
         signs = jax.random.rademacher(batch.key, ones.shape[1:], jnp.float32)
+        signs = jnp.ones_like(signs) if private else signs
+        # The gradient leaves out the reactions to sets, which would undo what an action did long
+        # before a near miss. So the blame fades as it goes back, or its noise would drown the rest.
+        fade = np.exp(-_FADE * fading * np.linspace(0, 1, len(ones), dtype="f4"))[:, None, None]
         both = jax.tree.map(
             lambda first, second: jnp.stack([first, second]),
             (ones * signs, jax.tree.map(jnp.zeros_like, signals)),
-            (0 * ones, signals),
+            (0 * ones, {name: own * fade for name, own in signals.items()}),
         )
         (pairs,) = jax.vmap(pullback)(both)
         own = by_agent(signs, [pair[0] for pair in pairs])
-        return list(map(jnp.add, own, by_agent(sharing, [pair[1] for pair in pairs]), strict=True))
+        blame = by_agent(sharing, [pair[1] / fade[..., None] for pair in pairs])
+        return list(map(jnp.add, own, blame, strict=True))
 
 
 def _surrogate_loss(

@@ -1,6 +1,7 @@
 """One limit in training: follow its risk, move its multipliers, and lay out its penalty."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -175,14 +176,15 @@ class Penalty:
         previous: Samples,
         timeline: Timeline,
         length: Array,
-        smooth: bool,
+        smoothing: Schedule | None,
     ) -> Float[Array, "time component episode"]:
         """`p_t = w_t (c_t - target) length / E[Σ w]`, so that a multiplier is in the user's units.
 
         A limit on whole episodes pays `c - target` once in all.
         """
-        limit = self.constraint.limit
-        guide = self.constraint.smooth_guide if smooth else self.constraint.guide
+        limit, guide = self.constraint.limit, self.constraint.guide
+        if smoothing:
+            guide = partial(self.constraint.smooth_guide, done=1 - smoothing.decay())
 
         def over(samples: Samples) -> Array:
             return samples.known.any(0) * (
