@@ -59,7 +59,10 @@ def read_grid(path: Path, balance_phases: bool = False) -> dict[str, NDArray[Any
             if not isinstance(net, pandapower.pandapowerNet) or net.bus.empty:
                 raise ValueError("it has no bus table")
         except Exception as error:  # pandapower raises many kinds
-            raise InputError(f"{path} is not a pandapower JSON network: {error}.") from None
+            raise InputError(
+                f"{path} is not a pandapower JSON network ({error}), "
+                "and the name of an OpenDSS master file must end in .dss."
+            ) from None
         readings = _balance(pandapower, net, path, balance_phases)
         _refuse_unmodelled(net, path)
         net.user_pf_options = _honoured_options(net.user_pf_options, path)

@@ -12,7 +12,7 @@ from tailbound.envs.feeder.opendss.circuit import read_circuit
 def load_network(
     path: str | Path | None = None, *, balance_phases: bool = False
 ) -> DistributionNetwork:
-    """Read an OpenDSS master file (.dss or .txt), or a pandapower JSON file.
+    """Read an OpenDSS master file (.dss), or a pandapower JSON file.
 
     With no path, give the task's rural feeder of 14 houses. `balance_phases` spreads the power of
     pandapower's asymmetric loads and generators evenly over their phases.
@@ -20,6 +20,6 @@ def load_network(
     if path is None:
         with np.load(DATA / "network.npz") as stored:
             return balanced_network(dict(stored))
-    if Path(path).suffix.lower() in (".dss", ".txt"):
+    if Path(path).suffix.lower() == ".dss":
         return read_circuit(Path(path))
     return balanced_network(read_grid(Path(path), balance_phases))

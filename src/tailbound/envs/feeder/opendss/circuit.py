@@ -18,7 +18,7 @@ from tailbound.envs.feeder.opendss.process import OpenDSS
 
 _ROOT_3 = 3**0.5
 _LIVE = 0.3  # per unit at no load; below it a conductor is a neutral, or has no supply
-_FLOATING = 0.25  # per unit that one kVA moves a port's voltage, if only leakage carries it back
+_WEAKEST_KVA = 4  # of short-circuit power; a port with less has only leakage to carry it back
 _COLUMNS = 8  # solved at once; more would leave the cache
 _DEFAULT_AMPS = 400  # OpenDSS's, for a line whose file gives no rating
 _KINDS = {"load": "load", "generator": "generator", "pvsystem": "pv", "storage": "storage"}
@@ -98,7 +98,7 @@ class _Circuit:
     def reduced(self) -> DistributionNetwork:
         ports = [port for port in self._ports() if self._is_supplied(port)]
         solution = self._responses(ports)
-        if (grounded := self._grounded(ports, solution)) != ports:
+        while (grounded := self._grounded(ports, solution)) != ports:
             ports, solution = grounded, self._responses(grounded)
         loads = [port for port in ports if self.customers[port.owner]["kind"] == "load"]
         if not loads:
@@ -154,16 +154,20 @@ class _Circuit:
         """At constant power, a star point with no path back to the source has no one voltage."""
         ports, across = list(ports), self._across(port.ends for port in ports)
         ohms = abs((across @ responses).diagonal(1))
-        floating = 1000 * ohms > _FLOATING * abs(across @ self.idle) ** 2
+        owners = [self.customers[port.owner] for port in ports]
+        kva = np.maximum([abs(own["kva"]) / own["phases"] for own in owners], _WEAKEST_KVA)
+        floating = 1000 * kva * ohms > abs(across @ self.idle) ** 2
         floating |= abs(across) @ ~self.supplied > 0
         replaced = []
         for owner in sorted({ports[index].owner for index in np.flatnonzero(floating)}):
             own = self.customers[owner]
             places = [index for index, port in enumerate(ports) if port.owner == owner]
-            if len(places) != 3 or own["delta"]:
+            is_wye = ports[places[0]].ends[1] == own["conductors"][-1]
+            if len(places) != 3 or not is_wye:
                 raise InputError(
                     f"{self.path}: the current of {own['kind']} '{own['name']}' has no path back "
-                    "to the source; connect it between two live phases, or ground the neutral."
+                    "to the source that can carry it; connect it between two live phases, ground "
+                    "the neutral, or correct its power."
                 )
             for phase, index in enumerate(places):
                 ends = own["conductors"][phase], own["conductors"][(phase + 1) % 3]

@@ -8,6 +8,7 @@ import threading
 import time
 import weakref
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,8 @@ class OpenDSS:
     """A process that holds the circuit of `path`, solved as written."""
 
     def __init__(self, path: Path) -> None:
-        import_extra("dss_python_backend")  # to name the extra; this starts no engine
+        if not find_spec("opendssdirect"):
+            import_extra("opendssdirect")  # which names the extra
         self._path, scratch = path, tempfile.TemporaryDirectory()
         self._process = subprocess.Popen(
             [sys.executable, "-P", str(Path(__file__).with_name("engine.py"))],
