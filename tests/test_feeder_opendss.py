@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 from common import EXAMPLES
 
-import tailbound
 from tailbound.core.errors import InputError
-from tailbound.envs.feeder import Feeder, droop, load_network
+from tailbound.envs.feeder import Feeder, load_network
 from tailbound.envs.feeder.houses import Exogenous
 from tailbound.envs.feeder.load_shapes import LoadShape
 from tailbound.envs.feeder.opendss import process
+from tailbound.envs.fingerprint import take_fingerprint
+from tailbound.envs.sources import files_opened
 
 pytest.importorskip("opendssdirect")
 from circuits import Reference, errors
@@ -161,23 +162,29 @@ def test_live_opendss_moves_each_episodes_own_taps_and_capacitors():
         jax.grad(lambda p: step(start, p)[1]["voltage"].sum())(powers)
 
 
-def test_a_check_in_opendss_agrees_with_ours_and_records_every_file(tmp_path):
-    (tmp_path / "street.toml").write_text((EXAMPLES / "street.toml").read_text())
+def test_a_day_in_opendss_agrees_with_ours_and_every_file_is_fingerprinted(tmp_path):
     (tmp_path / "street.dss").write_text("redirect parts/all.dss")
     (tmp_path / "parts").mkdir()
     (tmp_path / "parts" / "all.dss").write_text(
         f"{STREET.read_text()}\nedit loadshape.ovens npts=2 interval=12 mult=(file=ovens.csv)"
     )
     (tmp_path / "parts" / "ovens.csv").write_text("1\n0.2\n")
-    ours, theirs = tailbound.check(
-        tmp_path / "street.toml",
-        controller=droop,
-        episodes=4,
-        vary={"env.options.solver": ["own", "opendss"]},
-    )
-    for own, other in zip(ours.limits, theirs.limits, strict=True):
-        assert own.estimate == pytest.approx(other.estimate, abs=1e-4)
-    assert {"parts/all.dss", "parts/ovens.csv"} <= ours.check.simulator.files.keys()
+    options = {"network": tmp_path / "street.dss", "houses": "home_*", "days": ["01-10"]}
+    with files_opened() as opened:
+        grids = [Feeder(**options, solver=solver).grid for solver in ("own", "opendss")]
+    files = take_fingerprint(opened, str(tmp_path), None, None).files
+    assert list(files) == ["parts/all.dss", "parts/ovens.csv", "street.dss"]
+
+    def day(grid):
+        def advance(state, step):
+            p = 3 + 5 * jnp.sin(step + np.arange(15.0, dtype="f4"))
+            return grid.step(state, p, 0.3 * p, moment(step))
+
+        return jax.lax.scan(advance, grid.start(), np.arange(96, dtype="f4"))[1]
+
+    ours, theirs = map(day, grids)
+    for name in ours:
+        np.testing.assert_allclose(ours[name], theirs[name], atol=1e-4)
 
 
 def test_files_from_windows_are_read_and_nothing_is_written_beside_them(tmp_path):
@@ -203,9 +210,10 @@ def test_files_from_windows_are_read_and_nothing_is_written_beside_them(tmp_path
 
 
 def test_a_wye_load_with_no_ground_is_judged_between_phases(tmp_path):
-    network = load_network(edited(tmp_path, "load.press.conn=wye", source=TANGLE))
+    lines = "load.press.conn=wye", "edit load.mall bus1=town.1.2.3.4"
+    network = load_network(edited(tmp_path, *lines, source=TANGLE))
     assert "press.1-2" in network.gauges["voltage"].labels
-    assert "delta replaces wye in press" in network.readings[0]
+    assert "delta replaces wye in mall, press" in network.readings[0]
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,7 @@ from tailbound.envs.sources import INSTALLED, Opened, is_users
 
 _LARGEST_READ = 200_000_000  # bytes; a larger file is known by its size and date
 _MOST_FILES = 10_000
+_COMPILED = (".pyc", "-cache", "-atime")  # Python's and JAX's, which come and go
 
 
 class Fingerprint(BaseModel):
@@ -51,7 +52,7 @@ def take_fingerprint(
     """From files that the simulator is known to use, and all that their code imports or names."""
     found: set[Path] = set()
     tops: set[str] = set()
-    waiting = {path for path in opened.read if not path.endswith(".pyc")}
+    waiting = {path for path in opened.read if not path.endswith(_COMPILED)}
     while waiting and len(found) < _MOST_FILES:
         path = Path(waiting.pop()).resolve()
         if not is_users(str(path)):

@@ -52,7 +52,9 @@ class Background:
         ends = []
         for part in (np.real, np.imag):
             factors = np.stack([part(self._factors).min(0), part(self._factors).max(0)])
-            factors = np.where(self._ways == "solar", [[0], [brightest]], factors[:, self._columns])
+            factors = np.where(
+                self._ways == "solar", np.array([[0], [brightest]]), factors[:, self._columns]
+            )
             ends.append(np.sort(part(self._kva) * factors, 0))
         least, most = ends[0] + 1j * ends[1]
         return least, most

@@ -68,7 +68,7 @@ class Grid:
     ) -> tuple[GridState, dict[str, Array]]:
         network, controls = self.network, state.controls
         at_ports = self.at_ports(p, q, now)
-        if self._live:
+        if self._live and controls is not None:
             powers = self._spread(p, q, now, self._places, self._counts)
             flow, controls = self._live(*powers, controls, DT * (now.year_step % STEPS))
         else:
@@ -87,7 +87,7 @@ class Grid:
         return sum(phases[1:], phases[0]) / len(phases)
 
     @property
-    def impedances(self) -> Complex[NDArray[np.complex128], "house house"]:
+    def impedances(self) -> Complex[Array, "house house"]:
         """Near no load, a voltage moves by the real part for a kW, and the other for a kvar."""
         ports = self.network.ports
         turns = np.exp(1j * np.angle(ports.no_load))

@@ -29,11 +29,11 @@ class Customer(NamedTuple):
 
 
 class Source(NamedTuple):
-    """An OpenDSS master file, and the names behind the network's quantities."""
+    """An OpenDSS master file. The quantities start with its `nodes`, then its `regulators`."""
 
     path: Path
     nodes: Sequence[str]
-    branches: Sequence[str]
+    regulators: Mapping[str, int]  # the transformers whose taps may move, with their conductors
 
 
 @dataclass(frozen=True, eq=False)

@@ -50,9 +50,9 @@ def grid_ranges(network: DistributionNetwork, least: Powers, most: Powers) -> Ra
         negative = network.phasors(gauges["unbalance"].rows[::2])
         turns = np.exp(2j * np.pi * np.arange(12) / 12)
         cases += [worst(negative, np.full(len(negative.no_load), turn)) for turn in turns]
-    powers = np.concatenate(cases) @ spread.T
+    powers = (spread @ np.concatenate(cases).T).T
     solve = network.solver(gauges | {"ports": Gauge("port", (), network.port_rows)})
-    flows = jax.device_get(jax.jit(jax.vmap(solve))(*np.float32([powers.real, powers.imag])))
+    flows = jax.device_get(jax.jit(jax.vmap(solve))(*np.array([powers.real, powers.imag], "f4")))
 
     # A failed flow holds a linear estimate, which overstates the rise that exports cause, but says
     # nothing of how far a fall goes.

@@ -46,10 +46,6 @@ class Feeder(Environment):
     """See docs/feeder.md for the model and the options."""
 
     private_rewards = differentiable = True
-    # A battery that always stores its surplus is a plateau, left only by many large updates.
-    tuning = MappingProxyType(
-        {"pathwise": {"steps": 2_400_000, "learning_rate": 0.015, "batch_factor": 0.25}}
-    )
     agent_signals = ("bill", "discomfort")
     totals = ("bill",)
     clock = ("hour", 0.25)
@@ -62,6 +58,10 @@ class Feeder(Environment):
         count = len(placement.names)
         self.houses = Houses(self.options, count)
         self.profiles = Profiles(self.options, count)
+        # A battery that always stores its surplus is a plateau, left only by many large updates.
+        # Many houses need fewer steps, since they share their weights.
+        steps = int(np.clip(48_000_000 // count, 800_000, 2_400_000))
+        self.tuning = {"pathwise": {"steps": steps, "learning_rate": 0.015, "batch_factor": 0.25}}
         self.horizon, self._perturbing = STEPS * self.options.episode_days, False
         self._draw_from(Scenarios.chosen(self.options, self.profiles))
 

@@ -49,7 +49,10 @@ class _Circuit:
 
     def __init__(self, path: Path, found: dict[str, Any]) -> None:
         self.path, self.found = path, found
-        self.customers, self.branches = found["customers"], found["branches"]
+        self.customers = found["customers"]
+        self.branches = sorted(
+            found["branches"], key=lambda b: b["name"] not in found["regulators"]
+        )
         self.place = {node: index for index, node in enumerate(found["order"])}
         count = len(self.place)
         admittance = sparse.csc_array(found["admittance"], shape=(count, count))
@@ -116,6 +119,8 @@ class _Circuit:
             "line_loading": self._loading("line"),
         }
         to_ground = sparse.diags_array(per_unit) @ self._across((node, "") for node in nodes)
+        moving = (own for own in self.branches if own["name"] in self.found["regulators"])
+        regulators = {branch["name"]: len(branch["conductors"]) for branch in moving}
         return DistributionNetwork(
             customers=tuple(map(self._customer, self.customers)),
             owners=np.array([port.owner for port in ports]),
@@ -127,7 +132,7 @@ class _Circuit:
             gauges={name: gauge for name, gauge in gauges.items() if gauge.labels},
             stiffest=int(abs(across[: len(loads)] @ solution)[:, 1:].sum(1).argmin()),
             readings=(self._in_words(ports),),
-            source=Source(self.path, self.found["order"], [b["name"] for b in self.branches]),
+            source=Source(self.path, self.found["order"], regulators),
         )
 
     def _wide(self, rows: Any) -> Any:
@@ -216,9 +221,9 @@ class _Circuit:
                 )
         wanted = set(with_loads)
         for branch in self.branches:
-            buses = set(map(_bus, branch["conductors"]))
-            if not buses <= sequences.keys():
-                wanted |= buses
+            ends = set(map(_bus, branch["conductors"]))
+            if not ends <= sequences.keys():
+                wanted |= ends
         buses = [bus for bus in sequences if bus in wanted]
         phases = self._across((f"{bus}.{phase}", "") for bus in buses for phase in (1, 2, 3))
         weights = _blocks(sequences[bus] for bus in buses)
@@ -227,7 +232,8 @@ class _Circuit:
 
     def _loading(self, kind: str) -> Gauge:
         idle, start = self.quantities @ self.idle, len(self.place)
-        labels, places, amps, groups, unrated = [], [], [], [], []
+        places: list[int] = []
+        labels, amps, groups, unrated = [], [], [], []
         for branch in self.branches:
             own, rating = start + np.arange(len(branch["amps"])), branch["amps"]
             start += len(own)
@@ -263,7 +269,7 @@ class _Circuit:
         cut_off = [own["name"] for n, own in loads.items() if n not in supplied]
         varying = [own["name"] for own in loads.values() if not own["constant_power"]]
         frozen = found["capacitor_controls"] + found["switching"]
-        sentences = [
+        sentences: list[Any] = [
             f"Network: {self.path.name}, with {len(found['nodes']):,} nodes.",
             cut_off and f"No source supplies {some(cut_off, 'load')}.",
             *self.notes,

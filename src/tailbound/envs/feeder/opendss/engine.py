@@ -5,15 +5,14 @@ It imports nothing of ours, so that it starts quickly, and its answers are plain
 
 import os
 import pickle
-import sys
 from collections.abc import Iterator, Sequence
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import opendssdirect
 
-dss: Any = opendssdirect
+dss: Any = import_module("opendssdirect.OpenDSSDirect").OpenDSSDirect(prefer_lists=False)
 
 _GENERATORS = ("generator", "pvsystem", "storage")
 _SWITCHING = ("fuse", "relay", "recloser", "swtcontrol")
@@ -124,6 +123,7 @@ class Engine:
             "customers": self.customers,
             "shapes": {name: _shape(name) for name in {c["shape"] for c in self.customers} if name},
             "branches": [_branch(name) for name in _elements("line", "transformer")],
+            "regulators": {f"Transformer.{own.Transformer()}" for own in dss.RegControls},
             "taps": {dss.RegControls.Name(): dss.RegControls.TapNumber() for _ in dss.RegControls},
             "capacitor_controls": list(_elements("capcontrol")),
             "switching": self.switching,
@@ -135,17 +135,12 @@ class Engine:
         It returns the solved state of the controls.
         """
         off = self.control_mode < 0
-        dss.Text.Command(f"set loadmult=1 tolerance=1e-6 controlmode={'off' if off else 'static'}")
-        dss.Text.Command("batchedit monitor..* enabled=no")
+        dss.Text.Command(f"set loadmult=1 tolerance=1e-5 controlmode={'off' if off else 'static'}")
         dss.YMatrix.BuildYMatrixD(2, True)
         dss.YMatrix.SolutionInitialized(False)
         places = {name.lower(): n for n, name in enumerate(dss.Circuit.YNodeOrder())}
-        columns, own = [places[name] for name in order], dss.PDElements
-        sizes = np.multiply(own.AllNumConductors(), own.AllNumTerminals())
-        ends = len(places) + np.cumsum(sizes)
-        spans = dict(zip(own.AllNames(), map(range, ends - sizes, ends, strict=True), strict=True))
-        self.columns = np.array(columns + [n for name in branches for n in spans[name]])
-        self.rows = rows
+        columns = [places[name] for name in order] + list(range(len(order), rows.shape[1]))
+        self.rows, self.branches = rows[:, np.argsort(columns)], branches
         self.windings = [(r.Transformer(), r.TapWinding()) for r in dss.RegControls]
         self.capacitors = [control.Capacitor() for control in dss.CapControls]
         return self._controls()
@@ -175,21 +170,20 @@ class Engine:
         after, solved = controls.copy(), np.zeros(len(p), bool)
         for case in range(len(p)):
             self._controls(controls[case])
-            for index, kw, kvar in zip(
-                range(1, len(self.customers) + 1), p[case].tolist(), q[case].tolist(), strict=True
-            ):
+            powers = zip(p[case].tolist(), q[case].tolist(), strict=True)
+            for index, (kw, kvar) in enumerate(powers, 1):
                 dss.Loads.Idx(index)
                 dss.Loads.kW(kw)
                 dss.Loads.kvar(kvar)
             dss.Solution.DblHour(float(hours[case]))
             try:
                 dss.Solution.SolveSnap()
-                phasors = _complex(dss.Circuit.YNodeVArray(), dss.PDElements.AllCurrents())
+                phasors = _complex(dss.Circuit.YNodeVArray(), *map(_currents, self.branches))
                 solved[case] = dss.Solution.Converged() and np.isfinite(phasors).all()
             except dss.DSSException:  # The controls did not settle.
                 dss.CtrlQueue.ClearQueue()
             if solved[case]:
-                magnitudes[case] = abs(self.rows @ phasors[self.columns])
+                magnitudes[case] = abs(self.rows @ phasors)
                 after[case] = self._controls()
             else:
                 dss.Text.Command("init")  # so that the next case does not start from this one
@@ -217,6 +211,11 @@ def _elements(*kinds: str) -> Iterator[str]:
 
 def _complex(*parts: Any) -> Any:
     return np.concatenate(parts, dtype=float).view(complex)
+
+
+def _currents(name: str) -> Any:
+    dss.Circuit.SetActiveElement(name)
+    return dss.CktElement.Currents()
 
 
 def _conductors() -> list[str]:
@@ -286,9 +285,10 @@ def main() -> None:
     for allow in ("AllowDOScmd", "AllowEditor", "AllowForms"):
         getattr(dss.Basic, allow)(False)
     dss.Basic.DataPath(str(Path.cwd()))
-    engine = Engine()
-    while sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
-        function, arguments = pickle.load(sys.stdin.buffer)
+    engine, calls = Engine(), os.fdopen(0, "rb")
+    answer: tuple[str | None, Any]  # a refusal, or a result
+    while calls.peek(1):
+        function, arguments = pickle.load(calls)
         try:
             answer = None, getattr(engine, function)(*arguments)
         except Refusal as refusal:

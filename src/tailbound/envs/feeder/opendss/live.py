@@ -22,16 +22,20 @@ class LiveFlow:
         if network.source is None:
             raise InputError('env.options.solver: "opendss" needs an OpenDSS file as network.')
         self._source, self._gauges = network.source, network.gauges
-        self._rows = sparse.vstack([gauge.rows for gauge in self._gauges.values()], "csr")
+        rows = sparse.vstack([gauge.rows for gauge in self._gauges.values()], "csr")
+        # A fixed branch's current follows from the voltages, which is faster than asking for it.
+        asked = len(self._source.nodes) + sum(self._source.regulators.values())
+        fixed = rows[:, asked:] @ network.quantities[asked:]
+        self._rows = rows[:, :asked] + fixed @ sparse.eye_array(fixed.shape[1], asked)
         # JAX's devices call at the same time, and each gets a process.
         self._idle: SimpleQueue[OpenDSS] = SimpleQueue()
         opendss, self.controls = self._start()
         self._idle.put(opendss)
 
     def _start(self) -> tuple[OpenDSS, NDArray[np.float32]]:
-        path, order, branches = self._source
+        path, nodes, regulators = self._source
         opendss = OpenDSS(path)
-        return opendss, opendss.call("go_live", order, branches, self._rows)
+        return opendss, opendss.call("go_live", nodes, list(regulators), self._rows)
 
     def __call__(
         self,
