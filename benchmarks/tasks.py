@@ -157,7 +157,7 @@ class Cliff(Environment):
         slips = np.linspace(0.05, 0.2, 1001)
 
         def scores(price):
-            """In standard deviations from the edge, where the pace gained just pays for the risk."""
+            """In standard deviations from the edge, where more pace just pays for the risk."""
             return np.sqrt(2 * np.log(price / (slips * np.sqrt(2 * np.pi))))
 
         hazard = 1 - 0.995 ** (1 / self.horizon)

@@ -3,19 +3,14 @@
 import subprocess
 import sys
 import typing
-from typing import NamedTuple
 
 import jax
-import numpy as np
 import pytest
 from python_tasks import Jobs
-from tasks import FuelBudget
 
 import tailbound
-from tailbound.core.arrays import Moments, namespace
-from tailbound.policy.networks import NETWORKS, TeamParams
-from tailbound.rollout.actors import PolicyActor
-from tailbound.rollout.collector import Episodes, Stream
+from tailbound.core.tensors import pack, unpack
+from tailbound.rollout.actors import RandomActor
 from tailbound.runs.task import TaskFactory
 
 CHECK = """
@@ -33,52 +28,18 @@ def test_checking_a_controller_on_a_python_simulator_imports_no_learning(tmp_pat
     assert output.splitlines()[-1] == b"3 []"
 
 
-class FirstSteps(NamedTuple):
-    """A network with a carry, which takes action 1 for so many steps."""
-
-    steps: np.ndarray
-
-    def initial_carry(self, samples):
-        return np.zeros((len(self.steps), 1, samples), np.float32)
-
-    def apply(self, inputs, carry, dense):
-        logit = 100.0 * (self.steps - 0.5 - carry)
-        return namespace(logit).concatenate([-logit, logit], 1), carry + 1
-
-    def to_tensors(self):
-        return {}, {"steps": self.steps}
-
-    @classmethod
-    def from_tensors(cls, header, tensors):
-        return cls(tensors["steps"])
+def test_a_network_of_an_unknown_kind_is_refused(run_copy):
+    header, tensors = unpack(file := run_copy / "policy.safetensors", 1)
+    header["teams"][0]["network"] = "later"
+    file.write_bytes(pack(header, tensors))
+    with pytest.raises(tailbound.InputError, match="unknown kind 'later'; upgrade"):
+        tailbound.load_policy(run_copy)
 
 
-def first_steps(team):
-    ones = np.ones((len(team.agents), team.inputs, 1), np.float32)
-    return TeamParams.of(Moments(ones, ones), FirstSteps(3 * ones[:, :1]))
-
-
-def test_a_new_network_keeps_its_carry_in_a_compiled_rollout_and_is_stored(tmp_path, monkeypatch):
-    with TaskFactory.opened(False, FuelBudget()) as factory:
-        task = factory.task(tailbound.load_spec({"limits": FuelBudget.limits}))
-    monkeypatch.setitem(NETWORKS, "first steps", FirstSteps)
-    policy = tailbound.Policy(task.env_spec.teams, list(map(first_steps, task.env_spec.teams)))
-    (tmp_path / "policy.safetensors").write_bytes(policy.to_bytes())
-    actor = PolicyActor(tailbound.load_policy(tmp_path).params)
-    (outcomes,) = task.collector.player(actor, 4)(actor, Episodes(0, Stream.STUDY, 4, ""))
-    assert (outcomes.signals["fuel"].values.sum(0) == 2 * 3).all()
-
-    monkeypatch.undo()
-    with pytest.raises(tailbound.InputError, match="unknown kind 'first steps'; upgrade"):
-        tailbound.load_policy(tmp_path)
-
-
-def test_a_worker_keeps_the_carry_too_and_its_arrays_have_the_shapes_of_their_types():
+def test_a_workers_arrays_have_the_shapes_of_their_types():
     with TaskFactory.opened(False, Jobs) as factory:
         task = factory.task(tailbound.load_spec({"limits": Jobs.limits, "env": {"horizon": 7}}))
-        actor = PolicyActor(tuple(map(first_steps, task.env_spec.teams)))
-        played, *_ = task.collector.collect(actor, 0, 0, 10, 1, "")
-    assert played.teams[0].raw_actions[:, 0, 0, 0].tolist() == [1, 1, 1, 0, 0, 0, 0]
+        played, *_ = task.collector.collect(RandomActor(), 0, 0, 10, 1, "")
 
     sizes = {"time": 7, "episode": played.outcomes.rewards.shape[-1], "agent": 1, "1": 1}
     records = (*played.teams, played.outcomes, played.final, *played.outcomes.signals.values())

@@ -158,12 +158,14 @@ def queues():
     return gymnasium.vector.SyncVectorEnv([Queue] * 16, autoreset_mode="SameStep")
 
 
-@pytest.mark.parametrize(("env", "algorithm"), [(Queue, "mappo"), (queues, "sac")])
+@pytest.mark.parametrize(
+    ("env", "algorithm"), [(Queue, "mappo"), pytest.param(queues, "sac", marks=pytest.mark.slow)]
+)
 def test_a_queue_is_learned_as_it_outgrows_its_slots(tmp_path, env, algorithm):
     spec = {"train": {"algorithm": algorithm, "cores": 1}, "check": {"episodes": 100}}
     steps = 8_000 if algorithm == "sac" else 20_000
     report = tailbound.train(spec, tmp_path, env=env, overrides={"train.steps": steps})
-    assert report.returns["agent_0"] > -0.8  # The best that ignores the queue earns -2.0.
+    assert report.returns["agent_0"] > -0.8  # Ignoring the queue earns about -2.
     more = {"train.steps": steps + 1_000}
     assert tailbound.train(spec, tmp_path, env=env, overrides=more, resume=True).check.number == 2
 

@@ -73,7 +73,7 @@ def test_a_larger_swarm_gets_a_verdict_of_its_own(run):
 
 
 def test_a_further_drone_acts_as_one_that_was_trained(run):
-    policy, seen = tailbound.load_policy(run.folder), {"own": np.ones(4), "near": np.ones((9, 4))}
+    policy, seen = tailbound.load_policy(run.folder), {"own": np.zeros(4), "near": np.zeros((0, 4))}
     drones = ["drone_2", "drone_10", "drone_3"]
     actions = policy.start().act(dict.fromkeys(drones, seen), noise=dict.fromkeys(drones, (0, 0)))
     assert (

@@ -108,7 +108,7 @@ class TeamSpec(NamedTuple):
         return np.concatenate([plain, slots.sum(-2)], -1)
 
     def moments(self, inputs: Float[Array, "time agent feature episode"], acting: Array) -> Moments:
-        """As `[agent, feature, 1]`, with one slot for all members. A flag is scaled by their count."""
+        """As `[agent, feature, 1]`, with one slot for all. A flag is scaled by the usual count."""
         plain = inputs[..., : self.plain_inputs, :]
         found, start = [[own[0] for own in Moments.of(plain, acting, (0, 3))]], 0
         for part in self.sets:

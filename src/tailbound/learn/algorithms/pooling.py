@@ -53,7 +53,7 @@ class PooledCritic(NamedTuple):
             firsts.append(fast_relu(0, sums + first.bias.swapaxes(0, 1)))
         shared = jnp.concatenate([*(own.mean(1) for own in firsts), rest])
         context = (self.context.weight @ shared + self.context.bias)[0, :, None]
-        values, total = [], jnp.zeros((), inputs.dtype)
+        values, total = [], jnp.zeros((), jnp.float32)
         for own, (_, second, value) in zip(firsts, self.teams, strict=True):
             last = fast_relu(1, _product(second.weight, own) + context)
             values.append(_product(value.weight, last)[0] + value.bias[0])

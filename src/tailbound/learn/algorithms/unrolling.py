@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
 from tailbound.core.arrays import Array
 from tailbound.learn.algorithms.minibatches import by_time, flat
@@ -22,7 +23,7 @@ def with_past(network: Network, decisions: Decisions, acting: Array, step: Array
     )
     moving = acting if decisions.moving is None else decisions.moving
     presence = Presence(acting & (step[:, None] > 0), moving)
-    return decisions._replace(moving=None, past=Past(start, presence))
+    return decisions._replace(moving=None, past=Past(jnp.asarray(start), presence))
 
 
 def flattened(decisions: Decisions) -> Decisions:
