@@ -34,7 +34,7 @@ _METERS = {
     "indoor_c": _AIR,
     "battery_kwh": _AMOUNT,
     "car_need_kwh": _AMOUNT,
-    "car_hours": Meter(0, 24),
+    "car_hours": Meter(0, 168),
     "outdoor_c": _AIR,
     "irradiance_w_m2": Meter(-20, 2_000),  # a pyranometer reads a little under zero at night
     "forecast_outdoor_c": Meter(-150, 150),
