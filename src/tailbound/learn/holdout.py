@@ -12,8 +12,13 @@ from tailbound.learn.loop import TrainingState, merge
 from tailbound.rollout.actors import PolicyActor
 from tailbound.rollout.collector import Episodes, Player, Split, Stream
 
-EPISODES = 256
+_FEWEST, _MOST, _STEPS = 32, 256, 25_000  # episodes at each look, and the steps that they aim at
 _EVERY = 4  # windows
+
+
+def episodes(learner: Learner) -> int:
+    """That one look at a policy plays."""
+    return min(max(_STEPS // learner.plan.length, _FEWEST), _MOST)
 
 
 class Holdout(NamedTuple):
@@ -27,7 +32,8 @@ class Holdout(NamedTuple):
         recent, split = merge(state.windows[-1:]), self.split
         risks, stds = recent.risks, recent.stds
         if self.player:
-            which = Episodes(learner.plan.settings.seed, Stream.STUDY, EPISODES, "in held-out play")
+            seed = learner.plan.settings.seed
+            which = Episodes(seed, Stream.STUDY, episodes(learner), "in held-out play")
             chunks = self.player.result()(PolicyActor(recent.params), which)
             risks, stds = measure(learner.constraints, chunks).risks(learner.constraints)
         if split.recorded:  # Perturbed scenarios may well be the harder ones.

@@ -64,7 +64,7 @@ def select_policy(
         candidates[CANDIDATES - 1 :] = [own._replace(episodes=0) for own in unplayed]
     episodes = max(loop.selection_episodes * CANDIDATES // max(len(candidates), CANDIDATES), 1)
     which = Episodes(settings.seed, Stream.SELECT, episodes, "while choosing the policy")
-    unseen = which._replace(size=min(episodes // 4 + 1, holdout.EPISODES))
+    unseen = which._replace(size=min(episodes // 4 + 1, holdout.episodes(learner)))
     which = which._replace(size=max(episodes - unseen.size, 1)) if held_out else which
     measured, steps, first = [], 0, windows[0]
     for window in candidates:

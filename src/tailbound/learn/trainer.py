@@ -30,20 +30,21 @@ class Trainer(NamedTuple):
     ) -> Trainer:
         """Players are not needed at first, so they are made while training compiles and runs."""
         actor, review, held_out = PolicyActor(state.learner.params), None, None
+        size = holdout.episodes(learner)
 
-        def prepared(scenarios: Collector | None, episodes: int) -> Future[Player] | None:
-            return scenarios and background.submit(scenarios.player, actor, episodes)
+        def prepared(scenarios: Collector | None) -> Future[Player] | None:
+            return background.submit(scenarios.player, actor, size) if scenarios else None
 
         if split := collector.split(judged):
             collector, held_out = split.training, split.held_out
-            player = prepared(split.recorded or held_out, holdout.EPISODES)
+            player = prepared(split.recorded or held_out)
             review = holdout.Holdout(split, player).widen_margins
         runner = Runner.of(collector, learner)
         runner.prepare(state.learner)
         selector = background.submit(collector.player, actor, learner.plan.selection_episodes)
         loop = TrainingLoop(runner, state, review)
-        return cls(loop, selector, prepared(held_out, holdout.EPISODES))
+        return cls(loop, selector, prepared(held_out))
 
     def select(self, start: tuple[TeamParams, ...] | None = None) -> Selected:
-        unseen = self.held_out and self.held_out.result()
+        unseen = self.held_out.result() if self.held_out else None
         return select_policy(self.loop, self.player.result(), start, unseen)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from tailbound.core.arrays import Array
 from tailbound.envs.feeder.days import DT
-from tailbound.envs.feeder.elementwise import clip, maximum, where
+from tailbound.envs.feeder.elementwise import clip, magnitude, maximum, where
 from tailbound.envs.feeder.file_options import is_record
 from tailbound.envs.feeder.houses import (
     EFFICIENCY,
@@ -43,7 +43,7 @@ def assisted(
     heat, battery, car, reactive, pv = (clip(action, -1, 1) for action in actions)
     low, high = houses.options.comfort
     thermostat = houses.thermostat_kw(state, now, low + _MARGIN, high - _MARGIN)
-    kvar = reactive * abs(reactive) * houses.reactive_kvar
+    kvar = reactive * magnitude(reactive) * houses.reactive_kvar
     setpoints = Setpoints(
         _steered(thermostat, -houses.heat_pump_kw, houses.heat_pump_kw, heat, 4, 2),
         0.0,

@@ -31,7 +31,8 @@ class Controller:
 
     def model(self, agent: str) -> Any:
         """One house's ONNX model."""
-        graph, read, checks = Graph(), {}, []
+        graph: Any = Graph()  # Its values stand in for arrays.
+        read, checks = {}, []
         for name, meter in self.meters.items():
             values = graph.input(name, meter.shape, np.float32)
             plausible = meter.plausible(values)
@@ -43,7 +44,8 @@ class Controller:
             return moment.observation if name == "observation" else graph.input(name, *form)
 
         actions, memory, valid = traced_policy(graph, *self.policy.member(agent), given)
-        for name, value in moment.setpoints(actions[()]).items():
+        own: Any = actions[()]
+        for name, value in moment.setpoints(own).items():
             graph.output(name, value)
         valid = reduce(and_, checks, valid)
         return finished_model(graph, self.policy, agent, memory, valid, form="setpoints")

@@ -16,6 +16,11 @@ def where(condition: Array | bool, chosen: Array | float, other: Array | float) 
     return common_namespace(condition, chosen, other).where(condition, chosen, other)
 
 
+def magnitude(value: Any) -> Array:
+    """`abs`, whose result a type checker loses on a union of arrays."""
+    return abs(value)
+
+
 # `jnp.maximum` and its kin split the gradient at ties, which slows a step's backward pass a lot.
 def maximum(first: Array | float, second: Array | float) -> Array:
     return where(first > second, first, second)

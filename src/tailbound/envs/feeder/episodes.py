@@ -53,7 +53,7 @@ class Course(NamedTuple):
             *shape, steps, batch = series.shape
             rows = np.arange(np.prod(shape, dtype=int)).reshape(*shape, 1)
             places = (rows * steps + jnp.minimum(step, steps - 1)) * batch + np.arange(batch)
-            return series.ravel().at[places].get(mode="promise_in_bounds")
+            return jnp.ravel(series).at[places].get(mode="promise_in_bounds")
 
         return batch_last(lambda course, step: jax.tree.map(lambda s: gather(s, step), course))(
             self, step

@@ -8,7 +8,7 @@ import numpy as np
 from tailbound.core.arrays import Array, Float, NDArray, namespace
 from tailbound.core.errors import InputError
 from tailbound.envs.feeder.days import DT
-from tailbound.envs.feeder.elementwise import clip, maximum, minimum, where
+from tailbound.envs.feeder.elementwise import clip, magnitude, maximum, minimum, where
 from tailbound.envs.feeder.options import FeederOptions
 
 EFFICIENCY = 0.95  # of the battery, each way
@@ -174,8 +174,8 @@ class Houses:
 
     def powers(self, now: Exogenous, setpoints: Setpoints) -> tuple[PerHouse, PerHouse]:
         """The active and reactive power at each meter."""
-        household = now.base_load + abs(setpoints.heat)
-        inverter = INVERTER_LOSS * abs(setpoints.reactive) - setpoints.pv
+        household = now.base_load + magnitude(setpoints.heat)
+        inverter = INVERTER_LOSS * magnitude(setpoints.reactive) - setpoints.pv
         p = household + setpoints.battery + setpoints.car + inverter
         return p, setpoints.reactive + KVAR_PER_KW * household
 

@@ -1,7 +1,7 @@
 """One house's readings and setpoints by name, around the simulator's own control logic."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tailbound.core.arrays import Array, Bool, Float, namespace
 from tailbound.envs.feeder.conditions import Readings, exogenous, observations
@@ -84,5 +84,5 @@ class Moment(NamedTuple):
 
     def setpoints(self, actions: Float[Array, "batch 5"]) -> dict[str, Float[Array, " batch"]]:
         by_device = [actions.T[device : device + 1] for device in range(ACTIONS)]
-        chosen = control(self.house, self.state, self.now, by_device)
+        chosen: Any = control(self.house, self.state, self.now, by_device)
         return {name: kw[0] for name, kw in zip(SETPOINTS, chosen, strict=True)}

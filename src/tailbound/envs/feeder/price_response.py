@@ -44,7 +44,7 @@ def price_response(
     car_range = houses.car_range(state, now)
     charging = cheap * jnp.minimum(state.car_need / hours, houses.car_kw)
     if is_record(houses.options.tariff):  # A market's cheap hours may come while the car is away.
-        tied = now.car_tied_hours if spread else DT
+        tied = now.car_tied_hours if spread else jnp.full_like(now.car_tied_hours, DT)
         charging = houses.cheapest_charging(state, now._replace(car_tied_hours=tied), houses.car_kw)
 
     def respond(voltage: Array) -> Setpoints:
