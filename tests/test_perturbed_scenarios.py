@@ -34,7 +34,7 @@ class Days(Environment):
 def test_the_margin_makes_up_for_perturbed_scenarios_that_are_milder(tmp_path):
     spec = {
         "limits": [{"signal": "wear", "kind": "mean", "at_most": 0.5, "range": [0, 2]}],
-        "train": {"steps": 5e5, "hidden": [8], "cores": 1},
+        "train": {"steps": 2e5, "hidden": [8], "cores": 1},
     }
     report = tailbound.train(spec, tmp_path, env=Days)
     *_, last = csv.DictReader((tmp_path / "metrics.csv").read_text().splitlines())

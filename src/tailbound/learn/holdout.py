@@ -13,6 +13,7 @@ from tailbound.rollout.actors import PolicyActor
 from tailbound.rollout.collector import Episodes, Player, Split, Stream
 
 _FEWEST, _MOST, _STEPS = 32, 256, 25_000  # episodes at each look, and the steps that they aim at
+_SURE = 2  # standard errors of the measured gap, which the margin covers at the least
 _EVERY = 4  # windows
 
 
@@ -30,7 +31,7 @@ class Holdout(NamedTuple):
         if len(state.windows) % _EVERY:
             return state
         recent, split = merge(state.windows[-1:]), self.split
-        risks, stds = recent.risks, recent.stds
+        risks, stds, noise = recent.risks, recent.stds, split.noise
         if self.player:
             seed = learner.plan.settings.seed
             which = Episodes(seed, Stream.STUDY, episodes(learner), "in held-out play")
@@ -38,10 +39,11 @@ class Holdout(NamedTuple):
             risks, stds = measure(learner.constraints, chunks).risks(learner.constraints)
         if split.recorded:  # Perturbed scenarios may well be the harder ones.
             gap = risks - recent.risks
+            noise = max(noise, _SURE * (1 / episodes(learner) + 1 / recent.episodes) ** 0.5)
         else:
             gap = split.share * np.maximum(risks - recent.risks, 0)
             stds = np.sqrt(lerp(recent.stds**2, stds**2, split.share))
-        wanted = np.maximum(np.nan_to_num(gap + split.noise * stds), 0)
+        wanted = np.maximum(np.nan_to_num(gap + noise * stds), 0)
         lagrangian, old = learner.lagrangian, state.learner.penalties
         penalties = lagrangian.with_allowances(old, lerp(lagrangian.allowances(old), wanted, 0.7))
         return state._replace(learner=state.learner._replace(penalties=penalties))

@@ -10,7 +10,7 @@ import numpy as np
 from tailbound.core.arrays import TINY, Float, NDArray, lerp
 from tailbound.evaluate.measurement import Measurement, measure
 from tailbound.learn import holdout
-from tailbound.learn.lagrangian.margins import Margin
+from tailbound.learn.lagrangian.margins import ALLOWED, Margin
 from tailbound.learn.loop import TrainingLoop, Window, merge
 from tailbound.learn.plan import CANDIDATES
 from tailbound.policy.networks import COLD, TeamParams
@@ -40,6 +40,7 @@ def select_policy(
     player: Player,
     start: tuple[TeamParams, ...] | None,
     held_out: Player | None = None,
+    perturbed: bool = False,
 ) -> Selected:
     """All candidates play the same episodes, which makes them easier to tell apart.
 
@@ -51,6 +52,8 @@ def select_policy(
     if held_out:  # The allowances have measured what other scenarios may add.
         margins = [own._replace(check=own.check._replace(same_scenarios=True)) for own in margins]
     allowances, windows = learner.lagrangian.allowances(state.penalties), loop.state.windows
+    if perturbed:  # The recorded scenarios do differ by that much, so all of it must be kept.
+        allowances = allowances / ALLOWED
     ranking = Ranking(margins, allowances, np.ravel(state.trainable))
     # Where training wants more than a high return, an early policy must not win by its return.
     late_only = settings.sharing == "even" or learner.env_spec.continues

@@ -18,6 +18,7 @@ class Trainer(NamedTuple):
     loop: TrainingLoop
     player: Future[Player]  # on the scenarios of training
     held_out: Future[Player] | None  # on recorded ones that training never plays
+    perturbed: bool  # whether training plays variations of the scenarios
 
     @classmethod
     def prepare(
@@ -43,8 +44,8 @@ class Trainer(NamedTuple):
         runner.prepare(state.learner)
         selector = background.submit(collector.player, actor, learner.plan.selection_episodes)
         loop = TrainingLoop(runner, state, review)
-        return cls(loop, selector, prepared(held_out))
+        return cls(loop, selector, prepared(held_out), bool(split and split.recorded))
 
     def select(self, start: tuple[TeamParams, ...] | None = None) -> Selected:
         unseen = self.held_out.result() if self.held_out else None
-        return select_policy(self.loop, self.player.result(), start, unseen)
+        return select_policy(self.loop, self.player.result(), start, unseen, self.perturbed)

@@ -10,6 +10,7 @@ from tailbound.risk.constraints import Constraint
 
 _SURE = 2.0  # standard errors by which a chosen policy should clear the check's interval
 _AIM = 2.7  # more, so that the final policy usually does
+ALLOWED = _SURE / _AIM  # the share of an allowance that a chosen policy must keep
 _WANDER = 2.0  # how far training strays from its target, in step standard deviations over batches
 _OTHER_SCENARIOS = 2.0  # the margin's factor when the check does not use training's options
 _UNSTATED_REACH = 10  # standard deviations past the limit, for a range that is added later
@@ -106,5 +107,5 @@ class Margin(NamedTuple):
         multiple, constant = self._width(episodes, _SURE * sure)
         # Training only circles its aim. Asked for all of it, the last policy would lose to an
         # early, timid one half the time.
-        risk += allowance * _SURE / _AIM
+        risk += allowance * ALLOWED
         return risk + max(multiple * std + constant, asked) - self.constraint.ceiling
