@@ -62,10 +62,10 @@ def replay(policy, episodes, rng, start="safe"):
     position = position[(position.sum((1, 2)) <= 0) | (start == "anywhere")][:episodes]
     velocity = np.zeros_like(position)
     moves = np.array([(0, 0), (1, 0), (-1, 0), (0, 1), (0, -1)])
-    rewards, sums = [], []
+    rewards, sums, episode = [], [], policy.start(rng)
     for _ in range(25):
         seen = np.concatenate([velocity, 0.5 - position], 2)
-        actions = policy.act({f"agent_{i}": seen[:, i] for i in range(2)}, rng)
+        actions = episode.act({f"agent_{i}": seen[:, i] for i in range(2)})
         push = np.stack([moves[a] if a.ndim == 1 else a for a in actions.values()], 1)
         velocity = 0.75 * velocity + 0.5 * push
         position = np.clip(position + 0.1 * velocity, -1, 1)
