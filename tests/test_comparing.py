@@ -99,6 +99,8 @@ def test_why_names_the_component_the_step_and_the_scenario():
 def test_vary_gives_a_report_and_a_row_for_each_value(tmp_path):
     vary = {"env.options.bonus": [1, 3]}
     low, high = tailbound.check(SPEC, controller=on, vary=vary, out=tmp_path)
+    alone = tailbound.check(SPEC, controller=on).check.error_for_each_bound
+    assert low.check.error_for_each_bound == pytest.approx(alone / 2)
     assert high.returns["load"] - low.returns["load"] == pytest.approx(8, abs=1e-3)
     rows = list(csv.DictReader((tmp_path / "checks.csv").read_text().splitlines()))
     assert [(row["env.options.bonus"], row["verdict"]) for row in rows] == [

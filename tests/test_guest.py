@@ -107,7 +107,7 @@ def test_it_trains_to_the_optimum_and_a_later_check_knows_its_packages(project, 
 
 def test_segments_come_from_there_too(project, tmp_path):
     spec = changed(project, options={"steps": 200})
-    overrides = {"train.steps": 1e4, "check.episodes": 20}
+    overrides = {"train.steps": 1e4, "train.memory": True, "check.episodes": 20}
     assert tailbound.train(spec, tmp_path, overrides=overrides).check.longest == 200
 
 

@@ -93,6 +93,7 @@ def check(  # type: ignore[misc]
                     changes,
                     place,
                     episodes is not None or "check.episodes" in changes,
+                    len(specs),
                 )
                 if log is not None:
                     reports.append(job.of_log(log))
@@ -142,6 +143,7 @@ class _Job(NamedTuple):
     settings: Mapping[str, Any]  # that were changed for this check
     out: Path | None
     sized: bool  # whether the number of episodes was asked for in the call
+    variants: int  # of the call, each of which is one more chance of a wrong `met`
 
     def of_policy(self, policy: Policy) -> Report:
         started, (factory, spec, run, *_) = time.perf_counter(), self
@@ -179,7 +181,8 @@ class _Job(NamedTuple):
         # Each controller is one more chance of a wrong `met`.
         error = error_for_each(spec.check.confidence, number, task.constraints)
         # Where the run's check stopped depended on these very episodes.
-        error = min(error, record.error_for_each_bound if record else 1) / len(named)
+        error = min(error, record.error_for_each_bound if record else 1)
+        error /= len(named) * self.variants
         player, history = task.collector.player(actor, episodes), load_history(run) if run else None
         prepared = PreparedCheck(
             spec, task, actor, player, episodes, history, bool(record or others), error
@@ -199,7 +202,7 @@ class _Job(NamedTuple):
         log = read_log(source, list(dict.fromkeys(n for own in spec.limits for n in own.signals)))
         constraints = bind(spec.limits, log.signals, len(log.outcomes.acting))
         evaluation = judge_log(
-            log, constraints, error_for_each(spec.check.confidence, 1, constraints)
+            log, constraints, error_for_each(spec.check.confidence, 1, constraints) / self.variants
         )
         record: dict[str, Any] = {"number": 1, "env": None, "options": {}, "policy": None}
         checked = Checked.of(spec, evaluation, log.agents, started, log=log.table.name, **record)
