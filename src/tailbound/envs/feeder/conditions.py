@@ -40,7 +40,7 @@ def exogenous(options: FeederOptions, readings: Readings, year_step: Array) -> E
     if readings.prices is None:
         cheap_hours = prices.hours_at_lowest(ahead, hour)
     else:
-        cheap_hours = prices.hours_before_peak(ahead, EFFICIENCY**2, options.wear_price)
+        cheap_hours = prices.hours_before_peak(ahead, hour, EFFICIENCY**2, options.wear_price)
     cheap = (cheap_hours > 0).astype(np.float32)
     features = [xp.sin(angle), xp.cos(angle), hour / 24]
     features += [cheap, cheap * DT / maximum(cheap_hours, DT)]

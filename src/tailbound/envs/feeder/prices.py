@@ -32,10 +32,14 @@ def hours_at_lowest(ahead: Ahead, hour: Array) -> Float[Array, " batch"]:
     return where(over, _HOURS, 24.0).min(0)
 
 
-def hours_before_peak(ahead: Ahead, efficiency: float, wear: float) -> Float[Array, " batch"]:
-    """The cheap hours before the next peak, if this is one and storing for the peak pays."""
-    near = ahead[: round(_PEAK_HOURS / DT)]
-    hours, peak = _HOURS[: len(near)], near.max(0)
+def hours_before_peak(
+    ahead: Ahead, hour: Array, efficiency: float, wear: float
+) -> Float[Array, " batch"]:
+    """The cheap hours before the day's next peak, if this is one and storing for the peak pays."""
+    hours = _HOURS[: round(_PEAK_HOURS / DT)]
+    # Past midnight an episode may be over, and what is stored for then would be lost.
+    near = where(hour + hours < 24, ahead[: len(hours)], ahead[0])
+    peak = near.max(0)
     before = hours <= where(near >= peak, hours, 24.0).min(0)
     lowest = where(before, near, peak).min(0)
     cheap = before & (near <= lowest + _CHEAP * (peak - lowest))
