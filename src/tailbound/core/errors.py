@@ -14,10 +14,10 @@ from typing import Any
 _OURS = (f"{Path(__file__).parents[1]}{os.sep}", "<frozen", contextlib.__file__, importlib.__file__)
 _EXTRAS = {
     "simulators": ("gymnasium", "pettingzoo"),
-    "examples": ("mpe2", "opendssdirect"),
+    "examples": ("mpe2",),
     "batched": ("envpool", "stable_baselines3", "vmas"),
     "mujoco": ("mujoco", "gymnasium_robotics"),
-    "feeder": ("pandapower", "pandas", "pvlib"),
+    "feeder": ("opendssdirect", "pandapower", "pandas", "pvlib"),
     "onnx": ("onnx",),
     "tensorboard": ("tensorboardX",),
     "dask": ("distributed",),
