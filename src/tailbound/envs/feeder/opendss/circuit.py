@@ -1,5 +1,6 @@
 """Reduce an OpenDSS circuit to a `DistributionNetwork`. OpenDSS builds the admittances."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -99,7 +100,7 @@ class _Circuit:
         return self.idle[self.place[node]] if node in self.place else 0
 
     def reduced(self) -> DistributionNetwork:
-        ports = [port for port in self._ports() if self._is_supplied(port)]
+        ports = self._supplied_ports()
         solution = self._responses(ports)
         while (grounded := self._grounded(ports, solution)) != ports:
             ports, solution = grounded, self._responses(grounded)
@@ -150,6 +151,16 @@ class _Circuit:
             rated = own["volts"] / (_ROOT_3 if phases > 1 and not delta else 1)
             for phase, node in enumerate(nodes[:phases]):
                 yield _Port(owner, (node, nodes[(phase + 1) % len(nodes) if delta else -1]), rated)
+
+    def _supplied_ports(self) -> list[_Port]:
+        ports = [port for port in self._ports() if self._is_supplied(port)]
+        for owner, count in Counter(port.owner for port in ports).items():
+            if count < (own := self.customers[owner])["phases"]:
+                raise InputError(
+                    f"{self.path}: {own['kind']} '{own['name']}' has a supply on only {count} of "
+                    f"its {own['phases']} phases; correct its phases or its bus."
+                )
+        return ports
 
     def _is_supplied(self, port: _Port) -> bool:
         first, second = map(self._idle, port.ends)

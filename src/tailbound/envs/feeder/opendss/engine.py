@@ -249,9 +249,11 @@ def _load(name: str) -> dict[str, Any]:
     }
 
 
-def _shape(name: str) -> dict[str, Any]:
+def _shape(name: str) -> dict[str, Any] | None:
     shape = dss.LoadShape
     shape.Name(name)
+    if not shape.Npts():
+        return None
     p, q = np.array(shape.PMult()), np.array(shape.QMult())
     return {
         "p": p,
