@@ -88,7 +88,7 @@ def scaling(options):
     print("| Drones | Algorithm | Steps | Seconds | Microseconds for each drone and step |")
     for algorithm in "pathwise", "mappo":
         for drones in options.drones:
-            settings = {"algorithm": algorithm, "batch_episodes": 32, "epochs": 1, "steps": 80_000}
+            settings = {"algorithm": algorithm, "batch_episodes": 32, "epochs": 1, "steps": 40_000}
             spec = {"env": {"name": "swarm", "options": {"drones": drones}}, "train": settings}
             spec |= {"limits": [COLLISION], "check": {"episodes": 400}}
             report, _ = scratch_run(spec)

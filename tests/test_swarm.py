@@ -74,11 +74,10 @@ def test_a_larger_swarm_gets_a_verdict_of_its_own(run):
 
 def test_a_further_drone_acts_as_one_that_was_trained(run):
     policy, seen = tailbound.load_policy(run.folder), {"own": np.zeros(4), "near": np.zeros((0, 4))}
-    drones = ["drone_2", "drone_10", "drone_3"]
+    drones = ["drone_2", "drone_10"]
     actions = policy.start().act(dict.fromkeys(drones, seen), noise=dict.fromkeys(drones, (0, 0)))
-    assert (
-        actions["drone_10"].tolist() == actions["drone_2"].tolist() != actions["drone_3"].tolist()
-    )
+    assert actions["drone_10"].tolist() == actions["drone_2"].tolist()
+    assert policy.member("drone_10") is policy.member("drone_2") is not policy.member("drone_3")
     with pytest.raises(InputError, match="there is no agent 'dorne_10'"):
         policy.start().act({"dorne_10": seen})
 

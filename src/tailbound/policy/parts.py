@@ -103,7 +103,7 @@ class SetPart(NamedTuple):
 
     def _batch(self, given: Any) -> Array:
         listed = isinstance(given, list | tuple | np.ndarray) and not hasattr(given, "nodes")
-        if not (listed and getattr(given, "ndim", 1) and len(given)):
+        if not (listed and getattr(given, "ndim", None) != 0 and len(given)):
             raise ValueError(f"has no set for each sample{at(self.path)}")
         return stacked_to_fit([self._members(own) for own in given])
 

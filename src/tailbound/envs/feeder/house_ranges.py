@@ -33,7 +33,7 @@ def _temperature_range(houses: Houses, profiles: Profiles) -> tuple[float, float
     days = days[np.isin(days, profiles.covered).all(1)]
     years = profiles.outdoor, profiles.irradiance
     outdoor, sun = (year[days].reshape(len(days), -1).T for year in years)
-    full_power = np.full_like(outdoor, -COOLING_COP), heating_cop(outdoor)
+    full_power = np.stack([np.full_like(outdoor, -COOLING_COP), heating_cop(outdoor)])
     ends = []
     for indoor, load, cops in zip(houses.inner_band, profiles.load_range, full_power, strict=True):
         for air, light, cop in zip(outdoor, sun, cops, strict=True):

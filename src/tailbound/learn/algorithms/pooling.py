@@ -49,15 +49,16 @@ class PooledCritic(NamedTuple):
         for first, *_ in self.teams:
             agents, size = len(first.bias), first.weight.shape[-1]
             own, rest = jnp.split(rest, [agents * size])
-            sums = _product(first.weight, own.reshape(agents, size, rest.shape[-1]).swapaxes(0, 1))
-            firsts.append(fast_relu(0, sums + first.bias.swapaxes(0, 1)))
+            wide = own.reshape(agents, size, rest.shape[-1]).swapaxes(0, 1)
+            firsts.append(fast_relu(0, _product(first.weight, wide) + first.bias.swapaxes(0, 1)))
         shared = jnp.concatenate([*(own.mean(1) for own in firsts), rest])
         context = (self.context.weight @ shared + self.context.bias)[0, :, None]
-        values, total = [], jnp.zeros((), jnp.float32)
+        values, sums, count = [], [], sum(own.shape[1] for own in firsts)
         for own, (_, second, value) in zip(firsts, self.teams, strict=True):
             last = fast_relu(1, _product(second.weight, own) + context)
             values.append(_product(value.weight, last)[0] + value.bias[0])
-            total += last.sum(1) / math.sqrt(sum(first.shape[1] for first in firsts))
+            sums.append(last.sum(1))
+        total = sum(sums) / math.sqrt(count)
         heads = jnp.concatenate([*values, (self.penalties.weight @ total + self.penalties.bias)[0]])
         return self.layers[0].weight * heads + self.layers[0].bias, ()
 
