@@ -12,7 +12,7 @@ import time
 import jax
 import jax.numpy as jnp
 import numpy as np
-from common import EXAMPLES, scratch_run
+from common import EXAMPLES
 
 import tailbound
 from tailbound.envs.swarm import PotentialField, Swarm, following
@@ -85,18 +85,20 @@ def tune(options):
 
 
 def scaling(options):
-    print("| Drones | Algorithm | Steps | Seconds | Microseconds for each drone and step |")
+    print("| Drones | Algorithm | Microseconds for each drone and step |")
     for algorithm in "pathwise", "mappo":
         for drones in options.drones:
-            settings = {"algorithm": algorithm, "batch_episodes": 32, "epochs": 1, "steps": 40_000}
+            settings = {"algorithm": algorithm, "batch_episodes": 32, "epochs": 1}
+            settings["steps"] = 2_400_000 // drones
             spec = {"env": {"name": "swarm", "options": {"drones": drones}}, "train": settings}
             spec |= {"limits": [COLLISION], "check": {"episodes": 400}}
-            report, _ = scratch_run(spec)
-            steps, seconds = report.env_steps, report.seconds["train"]
-            each = 1e6 * seconds / steps / drones
-            print(
-                f"| {drones} | {algorithm} | {steps:,} | {seconds:.1f} | {each:.1f} |", flush=True
-            )
+            with tempfile.TemporaryDirectory() as run:
+                tailbound.train(spec, run)
+                rows = np.loadtxt(f"{run}/metrics.csv", delimiter=",", skiprows=1, usecols=(0, 1))
+            # The median leaves out the batches beside which the check was being compiled.
+            steps, seconds = np.diff(rows, axis=0).T
+            each = 1e6 * np.median(seconds / steps) / drones
+            print(f"| {drones} | {algorithm} | {each:.1f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -45,7 +45,7 @@ class PooledCritic(NamedTuple):
         self, inputs: Features, dense: Any = None
     ) -> tuple[Float[Array, "1 head sample"], tuple[()]]:
         """The inputs are each agent's features in turn, and then the common ones."""
-        (rest,), firsts = inputs, list[Array]()
+        rest, firsts = jnp.asarray(inputs[0]), list[Array]()
         for first, *_ in self.teams:
             agents, size = len(first.bias), first.weight.shape[-1]
             own, rest = jnp.split(rest, [agents * size])
@@ -54,8 +54,8 @@ class PooledCritic(NamedTuple):
         shared = jnp.concatenate([*(own.mean(1) for own in firsts), rest])
         context = (self.context.weight @ shared + self.context.bias)[0, :, None]
         values, sums, count = [], [], sum(own.shape[1] for own in firsts)
-        for own, (_, second, value) in zip(firsts, self.teams, strict=True):
-            last = fast_relu(1, _product(second.weight, own) + context)
+        for hidden, (_, second, value) in zip(firsts, self.teams, strict=True):
+            last = fast_relu(1, _product(second.weight, hidden) + context)
             values.append(_product(value.weight, last)[0] + value.bias[0])
             sums.append(last.sum(1))
         total = sum(sums) / math.sqrt(count)
