@@ -54,7 +54,14 @@ def test_the_default_task_needs_no_extra():
 def test_the_interface_holds(env):
     env_spec = inspect_environment(env)
     assert env_spec.agents[:2] == ("house_0", "house_1")
-    assert set(env_spec.signals) == {"voltage", "loading", "unsolved", "bill", "discomfort"}
+    assert set(env_spec.signals) == {
+        "voltage",
+        "loading",
+        "line_loading",
+        "unsolved",
+        "bill",
+        "discomfort",
+    }
     assert "the 50 test days" in env_spec.scope
     loads, weather = env.readings
     assert "SimBench" in loads
