@@ -111,7 +111,7 @@ class Start:
         """On the first episodes of the policy's check."""
         ours = checked.evaluation.measured.episode_returns.sum(0)
         actor = self.actor
-        if self.policy and actor.code is None:
+        if self.policy and isinstance(actor, PolicyActor):
             actor = PolicyActor(self.policy.fitted(prepared.task.env_spec.teams))
         limits, measured, *_ = prepared.beside(checked, actor, min(len(ours), _MOST_COMPARED), bar)
         returns = measured.episode_returns.sum(0)
