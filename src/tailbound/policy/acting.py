@@ -31,7 +31,7 @@ class TeamInput(NamedTuple):
 
 
 def remembered(presence: Presence, carry: Array, gate: Array, candidate: Array) -> Array:
-    return gated_step(carry * presence.kept, gate * presence.moving, candidate)
+    return gated_step(carry * presence.kept, gate, candidate, presence.moving)
 
 
 def act(params: TeamParams, given: TeamInput, carry: Any) -> tuple[Array, Features, Any]:

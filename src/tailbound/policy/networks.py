@@ -50,8 +50,10 @@ def dense_layers(
     return matmul(layers[-1].weight, values) + layers[-1].bias
 
 
-def gated_step(carry: Array, gate: Array, candidate: Array) -> Array:
-    return lerp(carry, candidate, gate)
+def gated_step(carry: Array, gate: Array, candidate: Array, moving: Any = 1) -> Array:
+    """An empty memory takes in all that it sees, so that slow units keep an episode's start."""
+    empty = (carry == 0).astype(np.float32)
+    return lerp(carry, candidate, namespace(gate).maximum(gate, empty) * moving)
 
 
 def unpacked(
