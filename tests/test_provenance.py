@@ -13,6 +13,8 @@ from tasks import DutyCycle
 
 import tailbound
 from tailbound import InputError
+from tailbound.envs.fingerprint import take_fingerprint
+from tailbound.envs.sources import Opened
 from tailbound.rollout.collector import Stream
 from tailbound.rollout.scenarios.sampling import Sampling
 from tailbound.runs.folder import new_folder
@@ -176,3 +178,19 @@ def test_commands_that_start_together_get_folders_of_their_own(tmp_path, monkeyp
     for claim in claims:
         claim.__exit__(None, None, None)
     assert not any(tmp_path.iterdir())
+
+
+def test_a_users_cache_is_in_the_fingerprint_and_jaxs_is_not(tmp_path):
+    own, compiled = tmp_path / "loads-cache", tmp_path / f"jit_step-{'0a' * 32}-cache"
+
+    def digest():
+        opened = Opened({str(own), str(compiled)}, set())
+        return take_fingerprint(opened, str(tmp_path), "", None).digest
+
+    own.write_text("1")
+    compiled.write_text("1")
+    before = digest()
+    compiled.write_text("22")
+    assert digest() == before
+    own.write_text("22")
+    assert digest() != before

@@ -18,7 +18,8 @@ from tailbound.envs.sources import INSTALLED, Opened, is_users
 
 _LARGEST_READ = 200_000_000  # bytes; a larger file is known by its size and date
 _MOST_FILES = 10_000
-_COMPILED = (".pyc", "-cache", "-atime")  # Python's and JAX's, which come and go
+# Python's and JAX's, which come and go. The hash tells JAX's from a user's own "loads-cache".
+_COMPILED = re.compile(r"(\.pyc|-[0-9a-f]{64}-(cache|atime))$")
 
 
 class Fingerprint(BaseModel):
@@ -52,7 +53,7 @@ def take_fingerprint(
     """From files that the simulator is known to use, and all that their code imports or names."""
     found: set[Path] = set()
     tops: set[str] = set()
-    waiting = {path for path in opened.read if not path.endswith(_COMPILED)}
+    waiting = {path for path in opened.read if not _COMPILED.search(path)}
     while waiting and len(found) < _MOST_FILES:
         path = Path(waiting.pop()).resolve()
         if not is_users(str(path)):
