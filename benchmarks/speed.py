@@ -17,7 +17,7 @@ import tomli_w
 from common import EXAMPLES, scratch_run
 
 import tailbound
-from tailbound.learn.algorithms.minibatches import divisor
+from tailbound.core.arrays import divisor
 from tailbound.learn.algorithms.ppo import CRITIC_SAMPLES
 from tailbound.learn.plan import SELECTION_SHARE
 from tailbound.workers.devices import cores

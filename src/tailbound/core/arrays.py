@@ -103,6 +103,11 @@ def padded(array: Array, size: int, axis: int) -> Array:
     return namespace(array).pad(array, widths) if widths[axis][1] else array
 
 
+def divisor(number: int, at_most: int) -> int:
+    """The largest of its divisors up to `at_most`, and at least 1."""
+    return max(n for n in range(1, max(at_most, 1) + 1) if number % n == 0)
+
+
 def occurrence(groups: NDArray[Any]) -> NDArray[Any]:
     """For each entry, how many before it are in its group. Groups are numbered from 0."""
     order, counts = np.argsort(groups, kind="stable"), np.bincount(groups)

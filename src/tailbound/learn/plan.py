@@ -3,6 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
+from tailbound.core.arrays import divisor
 from tailbound.envs.spec import EnvSpec
 from tailbound.learn.settings import TrainSettings
 from tailbound.rollout.trajectories import Segmenting
@@ -119,7 +120,7 @@ def make_plan(
     if defaults.minibatch_steps and not settings.minibatches:
         minibatches = max(1, batch_steps // defaults.minibatch_steps)
     if segments and settings.memory:  # which needs whole columns
-        minibatches = max(n for n in range(1, minibatches + 1) if batch % n == 0)
+        minibatches = divisor(batch, minibatches)
     reuse = min(defaults.most_epochs, math.ceil(defaults.gradient_steps / batches / minibatches))
     epochs = settings.epochs or reuse
     # Agents that meet as a set are interchangeable, and more of them may come.

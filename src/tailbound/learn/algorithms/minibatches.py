@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from tailbound.core.arrays import Array, Float
+from tailbound.core.arrays import Array, Float, divisor
 from tailbound.policy.networks import Features
 
 _CHUNK_SAMPLES = 2560  # in one backward pass: few enough to stay in a CPU's cache
@@ -87,7 +87,3 @@ def gradient(loss: Any, network: Any, chunks: Any, *settings: Any) -> tuple[Any,
 
     total, numbers = jax.lax.scan(add, jax.tree.map(jnp.zeros_like, network), chunks)
     return total, jax.tree.map(jnp.mean, numbers)
-
-
-def divisor(number: int, at_most: int) -> int:
-    return max(n for n in range(1, max(at_most, 1) + 1) if number % n == 0)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tailbound.core.arrays import Array, Float, Moments, lerp, ratio
+from tailbound.core.arrays import Array, Float, Moments, divisor, lerp, ratio
 from tailbound.learn.algorithms import optimiser
 from tailbound.learn.algorithms.base import Algorithm, Footprint, Networks, Update
 from tailbound.learn.algorithms.batch import Batch
@@ -23,7 +23,6 @@ from tailbound.learn.algorithms.critics import (
 from tailbound.learn.algorithms.exploration import departure, gaussian_penalty
 from tailbound.learn.algorithms.minibatches import (
     by_time,
-    divisor,
     flat,
     gradient,
     pick,

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tailbound.core.arrays import tree_map
+from tailbound.core.arrays import divisor, tree_map
 from tailbound.core.interrupts import result_of
 from tailbound.core.signals import SignalInfo
 from tailbound.envs.python.signals import Tally
@@ -200,7 +200,7 @@ class ProcessCollector(HostCollector):
             len(own) for own in np.array_split(range(shape.columns), group.workers) if len(own)
         ]
         most = self._sampling.at_once or group.copies
-        lanes = max(n for n in range(1, most + 1) if math.gcd(*shares) % n == 0)
+        lanes = divisor(math.gcd(*shares), most)
         phases = np.arange(1, lanes * len(shares) + 1).reshape(lanes, -1).T / (lanes * len(shares))
         seeds = Sampling().seeds(len(shares), seed, Stream.TRAIN, batch)
         for share, own, phase in zip(shares, seeds, phases, strict=True):
