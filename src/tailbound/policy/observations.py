@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -88,6 +88,14 @@ class TeamSpec(NamedTuple):
         inputs = columns[0] if len(columns) == 1 else np.concatenate(columns, 1)
         mask = read_mask(find(seen, self.mask), self.actions, batch) if self.mask else None
         return inputs, mask, batch
+
+    def read_each(self, observations: Sequence[Any]) -> Array:
+        """The plain inputs of many single observations, as `[sample, feature]`."""
+        columns = []
+        for part in self.observation:
+            own = [find(seen, part.path) for seen in observations] if part.path else observations
+            columns.append(part.read(np.array(own, np.float32), (len(own),)))
+        return columns[0] if len(columns) == 1 else np.concatenate(columns, 1)
 
     def _slots(self, seen: Any, batch: tuple[int, ...] | None) -> tuple[Array, tuple[int, ...]]:
         found = []

@@ -151,6 +151,8 @@ class Box:
             raise InputError(f"a Box needs finite bounds with low <= high, not {low!s}, {high!s}.")
         self.draws = self.width = math.prod(self.shape)
         self.outputs = 2 * self.draws
+        self._ends = self.low[..., None], self.high[..., None]
+        self._half_width = (self.high - self.low)[..., None] / 2
 
     def describe(self) -> dict[str, Any]:
         return {"type": "Box", "low": self.low.tolist(), "high": self.high.tolist()} | _unusual(
@@ -195,9 +197,8 @@ class Box:
         return -(distance**2 / 2 + log_std).sum(1), log_std.sum(1)
 
     def actions(self, raw_actions: Array) -> Array:
-        low, high = self.low[..., None], self.high[..., None]
         unit = raw_actions.reshape(len(raw_actions), *self.shape, -1)
-        return clipped(low + (unit + 1) * ((high - low) / 2), low, high)
+        return clipped(self._ends[0] + (unit + 1) * self._half_width, *self._ends)
 
     def raw_actions(self, actions: Array) -> Array:
         low, width = self.low[..., None], np.maximum(self.high - self.low, TINY)[..., None]

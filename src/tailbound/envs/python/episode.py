@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
+
+import numpy as np
 
 from tailbound.core.errors import InputError, RunError, blame
 from tailbound.envs.foreign import numbers
@@ -14,6 +16,7 @@ from tailbound.workers import worker
 
 LONGEST_UNSTATED = 10_000  # steps
 ABSENT = object()
+SCALARS: Any = float, int, np.floating, np.integer, np.bool_
 
 Result = TypeVar("Result")
 
@@ -93,13 +96,20 @@ class Episode(Play):
             raise never_ending(self.steps)
         return result
 
-    def took_part(self, agent: Any) -> bool:
-        """Whether an agent that did not act in the latest step can still earn in it."""
-        return agent in self.now.acting or agent in self._waited
+    def rewards(self, agents: Iterable[Any]) -> list[float]:
+        """An agent that did not act in the latest step can still earn in it, unless it is away."""
+        earned, acted = self.now.rewards, self.acted
+        return [
+            self.reward(agent)
+            if agent in acted
+            or (agent in earned and (agent in self.now.acting or agent in self._waited))
+            else 0
+            for agent in agents
+        ]
 
     def reward(self, agent: Any) -> float:
         reward = self.now.rewards.get(agent)
-        if isinstance(reward, float | int):
+        if isinstance(reward, SCALARS):
             return reward
         if (array := numbers(reward)) is None or array.size != 1:
             raise self.fault(f"the reward of {agent} is {reward!r:.40}, and not one number,")
@@ -112,7 +122,7 @@ class Episode(Play):
         """
         now, agents = self.now, self.simulator.agents
         for source in (self.computed, now.shared):
-            if (value := within(source, signal)) is not ABSENT:
+            if source and (value := within(source, signal)) is not ABSENT:
                 by_agent = isinstance(value, Mapping) and (
                     not value or not agents.isdisjoint(value)
                 )

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tailbound.core.arrays import Array
+from tailbound.core.arrays import Array, NDArray
 from tailbound.envs.foreign import MASK
 from tailbound.envs.python.episode import Episode
 from tailbound.policy.observations import TeamSpec
@@ -52,11 +52,35 @@ def observe(
     return inputs, mask
 
 
+def observe_team(
+    team: TeamSpec, members: Sequence[Any], episodes: Sequence[Episode]
+) -> NDArray[Any] | None:
+    """All inputs in one call, as `[episode, agent, feature]`.
+
+    None where that takes `observe`: for masks and sets, and to name what is wrong.
+    """
+    if team.sets or team.mask:
+        return None
+    try:
+        if _takes_masks(episodes[0], team) and any(
+            has_mask(episode, agent, team) for episode in episodes for agent in members
+        ):
+            return None
+        seen = [episode.now.observations[agent] for episode in episodes for agent in members]
+        return team.read_each(seen).reshape(len(episodes), len(members), -1)
+    except (LookupError, TypeError, ValueError):
+        return None
+
+
+def _takes_masks(episode: Episode, team: TeamSpec) -> bool:
+    return team.actions.noise == "uniform" and episode.simulator.config.masks
+
+
 def has_mask(episode: Episode, agent: Any, team: TeamSpec) -> bool:
     """Whether the latest step gave a mask that the agent could use."""
     seen, info = episode.now.observations[agent], episode.now.infos.get(agent, ())
     given = MASK in info or (isinstance(seen, dict) and MASK in seen)
-    return given and team.actions.noise == "uniform" and episode.simulator.config.masks
+    return given and _takes_masks(episode, team)
 
 
 def with_mask(episode: Episode, agent: Any, agent_spec: AgentSpec) -> Any:

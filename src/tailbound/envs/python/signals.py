@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tailbound.core.arrays import Array
 from tailbound.envs.foreign import MASK, numbers
-from tailbound.envs.python.episode import Episode
+from tailbound.envs.python.episode import SCALARS, Episode
 
 _DEEPEST = 5  # levels of an info that are searched for signals
 
@@ -52,6 +53,11 @@ class Source(NamedTuple):
             ((agent, value),) = reports.items()
             values[:], reported[:] = self._numbers(episode, agent, value, len(values)), True
             return
+        if len(values) == len(reports) and not (self.system_wide or self.labels):
+            own = [reports.get(agent) for agent in self.sizes]
+            if len(own) == len(values) and all(map(isinstance, own, repeat(SCALARS))):
+                values[:], reported[:] = own, True
+                return
         for agent, size in self.sizes.items():
             if agent in reports and not self.system_wide:
                 part = slice(start, start + size)
@@ -65,7 +71,7 @@ class Source(NamedTuple):
             raise episode.fault(f"{newcomer} began to report the signal '{self.name}'")
 
     def _numbers(self, episode: Episode, agent: Any, value: Any, size: int) -> Any:
-        if size == 1 and not self.labels and isinstance(value, float | int):
+        if size == 1 and not self.labels and isinstance(value, SCALARS):
             return value
         if self.labels:
             if not isinstance(value, Mapping) or value.keys() != set(self.labels):

@@ -15,7 +15,7 @@ from tailbound.envs.adapters.base import layers
 from tailbound.envs.foreign import numbers
 from tailbound.envs.python.episode import LONGEST_UNSTATED, Episode
 from tailbound.envs.python.factory import EnvFactory
-from tailbound.envs.python.observing import observe, with_mask
+from tailbound.envs.python.observing import observe, observe_team, with_mask
 from tailbound.envs.python.randomness import Generators
 from tailbound.envs.python.signals import Seen, Tally
 from tailbound.policy.acting import Presence, draw_noise
@@ -41,6 +41,8 @@ from tailbound.workers import worker
 
 _MOST_FRAMES = 200  # of a longer episode, fewer steps are filmed
 _NOISE_STEPS = 32  # drawn at a time
+
+Observed = tuple[NDArray[Any], list[Any], list[Any]]  # who acts, and each team's inputs and mask
 
 
 @lru_cache(maxsize=1)
@@ -220,10 +222,33 @@ class Lockstep(Recorder):
         by_team = (np.split(own.T[:, None], cuts) for own in (kept, moving))
         return list(map(Presence, *by_team))
 
-    def _observe(
-        self, agents: Sequence[Sequence[Any]]
-    ) -> tuple[NDArray[Any], list[Any], list[Any]]:
-        """Who is acting, and each team's observations and mask."""
+    def _observe(self, agents: Sequence[Sequence[Any]]) -> Observed:
+        acting, seen, masks = self._observe_whole_teams(agents) or self._observe_each(agents)
+        for members, inputs in zip(self.roster.agents, seen, strict=True):
+            if not np.isfinite(inputs).all():
+                lane, slot, _ = np.argwhere(~np.isfinite(inputs))[0]
+                raise self.episodes[lane].fault(f"the observation of {members[slot]} is not finite")
+        return acting, seen, masks
+
+    def _observe_whole_teams(self, agents: Sequence[Sequence[Any]]) -> Observed | None:
+        """The usual step, at which everybody acts in each episode that still runs."""
+        everybody, count = self.places.keys(), len(agents)
+        lanes = [lane for lane, own in enumerate(agents) if own]
+        if not lanes or any(everybody != set(agents[lane]) for lane in lanes):
+            return None
+        running, seen = [self.episodes[lane] for lane in lanes], []
+        acting = np.zeros((count, len(everybody)), bool)
+        acting[lanes if len(lanes) < count else ...] = True
+        for team, members in zip(self.roster.teams, self.roster.agents, strict=True):
+            if (inputs := observe_team(team, members, running)) is None:
+                return None
+            seen.append(inputs)
+            if len(lanes) < count:
+                seen[-1] = np.zeros((count, *inputs.shape[1:]), np.float32)
+                seen[-1][lanes] = inputs
+        return acting, seen, [None] * len(seen)
+
+    def _observe_each(self, agents: Sequence[Sequence[Any]]) -> Observed:
         teams, count = self.roster.teams, len(self.episodes)
         acting = np.zeros((count, len(self.places)), bool)
         seen: list[Any] = [np.zeros((count, *shape), np.float32) for shape in self.shapes]
@@ -239,10 +264,6 @@ class Lockstep(Recorder):
                 seen[team][lane, slot, :width], acting[lane, row] = inputs, True
                 if mask is not None:  # With no option allowed, the draw teaches nothing.
                     masks[team][lane, slot] = agent not in episode.now.waiting and mask
-        for members, inputs in zip(self.roster.agents, seen, strict=True):
-            if not np.isfinite(inputs).all():
-                lane, slot, _ = np.argwhere(~np.isfinite(inputs))[0]
-                raise self.episodes[lane].fault(f"the observation of {members[slot]} is not finite")
         return acting, seen, masks
 
     def _global_state(self, acting: Array) -> Array | None:
@@ -293,10 +314,7 @@ class Lockstep(Recorder):
         def read(lane: int, episode: Episode) -> None:
             if self.config.tally is not None:
                 self.config.tally.look(episode)
-            earned = episode.now.rewards
-            for agent, (_, _, row) in self.places.items():
-                if agent in episode.acted or (agent in earned and episode.took_part(agent)):
-                    rewards[lane, row] = episode.reward(agent)
+            rewards[lane] = episode.rewards(self.places)
             for index, source in enumerate(self.config.sources):
                 source.read(episode, values[index][lane], reported[index][lane])
 
