@@ -11,7 +11,7 @@ from typing import NamedTuple
 import psutil
 
 from tailbound.learn.learner import Learner
-from tailbound.learn.plan import WINDOWS
+from tailbound.learn.stopping import most_windows
 from tailbound.policy.encoding import learned_features
 
 _PROGRAM_BYTES = 700_000_000  # Python, JAX and the compiler
@@ -59,7 +59,7 @@ def shortage(learner: Learner, host_copies: int) -> Shortage | None:
             _FOR_EACH_FEATURE * learned + _FOR_EACH_SLOT * team.slots * len(team.sets)
         )
     for_batch = plan.batch * plan.rows(env_spec) * (step + own.per_step + host_copies * stored)
-    windows = min(WINDOWS * (2.25 if plan.usual else 1), plan.batches)  # Each keeps its policy.
+    windows = most_windows(plan)  # Each keeps its policy.
     for_weights = _SAVING_COPIES * windows * policy + (9 + 5 * plan.devices) * (
         policy + own.weights
     )

@@ -41,6 +41,7 @@ class Defaults(NamedTuple):
     segment_batches: int = 450  # in a run
     off_policy: bool = False  # whether it can learn from a batch that an earlier policy played
     boldness: float = 1  # the most that the rate is raised by, for a small network on fresh samples
+    early_share: float = 1  # of an open budget that sizes the batch, so an early stop has updates
     narrowest_share: int = 0  # agents side by side on a device, where steps are the costly part
 
 
@@ -157,8 +158,7 @@ def make_plan(
         batch, devices, batch_steps = segments.columns, 1, segments.rows * segments.columns
         batches = steps / batch_steps
     else:
-        # A run that may stop early needs enough updates by then.
-        sized_for = max(episodes // 4, 1) if usual and defaults.boldness > 1 else episodes
+        sized_for = max(int(episodes * defaults.early_share), 1) if usual else episodes
         batch, devices = _whole_episodes(settings, defaults, env_spec, sized_for, most_devices)
         segments, batch_steps, batches = None, batch * length, episodes / batch
     if defaults.minibatch_steps and not settings.minibatches:

@@ -4,12 +4,14 @@ Halfway to each budget that it could end with, the run looks at its last doublin
 is always left for the schedules to run out. Only the windows decide, so a resumed run agrees.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from tailbound.learn.learner import Learner
+from tailbound.learn.plan import WINDOWS, Plan
 from tailbound.learn.settings import Ending
 from tailbound.learn.windows import Window, merge
 from tailbound.risk.constraints import by_row
@@ -21,6 +23,12 @@ _LAG = 0.25  # of a risk behind its target, as a share of its deviation or of th
 _SURE = 2  # standard errors
 # What one doubling gains, as a share of `Trend.scale`. Falling noise alone gains some of it.
 _LITTLE, _MUCH = 0.06, 0.1
+
+
+def most_windows(plan: Plan) -> float:
+    """The least budget has `WINDOWS`, and each doubling adds a quarter as many."""
+    doublings = _HALVINGS + math.log2(plan.usual.most / plan.usual.steps) if plan.usual else 0
+    return min(WINDOWS * (1 + doublings / 4), plan.batches)
 
 
 class Budget(NamedTuple):

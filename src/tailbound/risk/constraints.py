@@ -107,6 +107,11 @@ class Constraint(ABC):
         return value
 
     @property
+    def reach_factor(self) -> float:
+        """How much more its range widens its bound than it would widen Bernstein's."""
+        return 1
+
+    @property
     def worst_cost(self) -> float:
         """The highest cost of one sample, for a policy near the limit."""
         return self.cost_of(self.span[1], self.ceiling)

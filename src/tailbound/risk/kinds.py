@@ -140,6 +140,11 @@ class CVaR(Constraint):
     """
 
     @property
+    def reach_factor(self) -> float:
+        """Its bound spends a tenth of the episodes on α, and cannot bet all on the rest."""
+        return 1.4
+
+    @property
     def tail_level(self) -> float:
         assert self.limit.level is not None
         return self.limit.level

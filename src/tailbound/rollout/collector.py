@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Executor
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -77,7 +76,7 @@ class Collector(ABC):
         return None
 
     @abstractmethod
-    def player(self, like: Actor, episodes: int, background: Executor | None = None) -> Player:
+    def player(self, like: Actor, episodes: int) -> Player:
         """For actors of the same shapes as `like`, and about so many episodes at a time."""
 
     @abstractmethod

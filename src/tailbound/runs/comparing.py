@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any
 
@@ -45,10 +44,10 @@ def _own_rules(task: Task) -> dict[str, ControllerActor]:
     return {name: ControllerActor(FunctionRef(None, given=rule)) for name, rule in rules.items()}
 
 
-def prepare_rules(task: Task, background: Executor) -> None:
+def prepare_rules(task: Task) -> None:
     """A fault in one shows again when it is played, where it cannot cost the run."""
     for actor in _own_rules(task).values():
-        task.collector.player(actor, _GLANCE, background)
+        task.collector.player(actor, _GLANCE)
 
 
 def compared(

@@ -4,7 +4,6 @@ import contextlib
 import platform
 import time
 from collections.abc import Mapping
-from concurrent.futures import Future
 from dataclasses import dataclass
 from importlib import import_module
 from importlib.metadata import version
@@ -21,7 +20,7 @@ from tailbound.evaluate.measurement import measure
 from tailbound.learn.loop import TrainingState
 from tailbound.learn.selection import Prospect
 from tailbound.learn.settings import Ending
-from tailbound.learn.trainer import Trainer
+from tailbound.learn.trainer import ComingPlayer, Trainer
 from tailbound.policy import stored
 from tailbound.policy.fitting import fitted
 from tailbound.rollout.actors import PolicyActor
@@ -76,7 +75,7 @@ class Run:
     judged: Task
     history: History
     trainer: Trainer
-    checker: Future[Player]
+    checker: Player
     compile_seconds: float
     start: Start | None
     free: Report | None = None  # of the same run without limits
@@ -118,12 +117,20 @@ class Run:
         other = None if judged.collector is task.collector else judged.env_spec
         like = PolicyActor(fitted(state.learner.params, task.env_spec.teams, judged.env_spec.teams))
         trainer = Trainer.prepare(task.collector, learner, state, background, other)
-        # What only the check needs is made while training compiles and runs.
-        background.submit(prepare_rules, judged, background)
-        size = learner.plan.selection_episodes
-        checker = background.submit(judged.collector.player, like, size, background)
+        checker = ComingPlayer(judged.collector, like, learner.plan.selection_episodes, background)
+
+        def compile_players() -> None:
+            for player in filter(None, (trainer.player, trainer.held_out, checker)):
+                player.start()
+            background.submit(prepare_rules, judged)
+
+        # Where training leaves a core free they wait for that, and do not hold up its compiler.
+        if not (core_free := learner.plan.devices < len(claim_devices(spec.train.cores))):
+            compile_players()
         with factory.turn():
             trainer.loop.first_batch()
+        if core_free:
+            compile_players()
         # Matplotlib is slow to load. Any sooner, it would add to the compiler's peak of memory.
         background.submit(import_module, "tailbound.runs.report.page")
         spent = time.perf_counter() - started
@@ -210,7 +217,7 @@ class Run:
         self._save()
         plan = f"{policy.digest} on {episodes} episodes of {judged.fingerprint.digest}"
         number, path = run_folder.claim_check(folder, plan)
-        prepared = PreparedCheck(spec, judged, actor, self.checker.result(), episodes, self.history)
+        prepared = PreparedCheck(spec, judged, actor, self.checker, episodes, self.history)
         checked = prepared.run(self.factory.bar, number, policy)
         report = checked.report
         report.env_steps, report.sharing, report.folder = chosen.steps, chosen.sharing, folder

@@ -67,7 +67,7 @@ class Minibatch(NamedTuple):
 class MAPPO(Algorithm):
     """PPO for each agent, with a central critic (Yu et al., 2022)."""
 
-    defaults = Defaults(10_000_000, minibatches=4, boldness=2.5, most_epochs=8)
+    defaults = Defaults(10_000_000, minibatches=4, boldness=2.5, early_share=0.25, most_epochs=8)
     segment_defaults: ClassVar[Defaults | None] = Defaults(
         learning_rate=1e-3,
         entropy=0.003,

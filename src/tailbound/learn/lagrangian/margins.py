@@ -13,7 +13,6 @@ _AIM = 2.7  # more, so that the final policy usually does
 ALLOWED = _SURE / _AIM  # the share of an allowance that a chosen policy must keep
 _WANDER = 2.0  # how far training strays from its target, in step standard deviations over batches
 _OTHER_SCENARIOS = 2.0  # the margin's factor when the check does not use training's options
-_CVAR_REACH = 1.4  # Its bound spends a tenth of the episodes on α, and cannot bet all on the rest.
 _UNSTATED_REACH = 10  # standard deviations past the limit, for a range that is added later
 
 
@@ -67,8 +66,7 @@ class Margin(NamedTuple):
         multiple = math.sqrt(2 * evidence) + standard_errors * noise
         factor = 1 if same_scenarios else _OTHER_SCENARIOS
         if math.isfinite(reach):
-            wider = _CVAR_REACH if self.constraint.limit.kind == "cvar" else 1
-            return factor * multiple, max(factor, wider) * reach * evidence
+            return factor * multiple, max(factor, self.constraint.reach_factor) * reach * evidence
         return factor * (multiple + _UNSTATED_REACH * evidence), 0
 
     @property

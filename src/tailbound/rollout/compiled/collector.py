@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import chain, pairwise
@@ -101,17 +100,17 @@ class JaxCollector(TraceableCollector):
         _, pullback, played = jax.vjp(results, zeros, has_aux=True)
         return played, pullback
 
-    def player(self, like: Actor, episodes: int, background: Executor | None = None) -> Player:
+    def player(self, like: Actor, episodes: int) -> Player:
         chunk = self._chunk(episodes)
         if isinstance(like.code, Rule):  # It acts inside the simulator, which ignores the actions.
             if like.code not in self._ruled:
                 self._ruled[like.code] = replace(self, env=like.code(self.env))
-            ruled = self._ruled[like.code].player(RandomActor(), episodes, background)
+            ruled = self._ruled[like.code].player(RandomActor(), episodes)
             return lambda actor, which: ruled(RandomActor(), which)
         if like.code is not None:
             return self._on_host(like, chunk, _outcomes)
         if (key := (chunk, str(jax.tree.map(np.shape, like)))) not in self.programs:
-            self.programs[key] = self._trace(chunk, like, _outcomes, background=background)
+            self.programs[key] = self._trace(chunk, like, _outcomes)
         return partial(self._play, self.programs[key], chunk)
 
     def _chunk(self, episodes: int) -> int:
@@ -166,19 +165,18 @@ class JaxCollector(TraceableCollector):
         keep: Callable[[Trajectories], Any],
         host: HostActor | None = None,
         whole: bool = False,
-        background: Executor | None = None,
     ) -> Callable[[Any, Array], tuple[Any, Faults]]:
         def play(actor: Actor, shares: Beginning) -> tuple[Any, Faults]:
             own = jax.tree.map(lambda array: array[0], shares)
             played = self._rollout(host or actor, own, replayable=True)
             return keep(played), pmin(find_faults(played, self.signals))
 
-        (beginner := self._beginner(chunk)).compile_in(background)
+        beginner = self._beginner(chunk)
         out_specs = WHOLE if host or whole else (PartitionSpec(None, None, AXIS), WHOLE)
         specs = {"in_specs": (WHOLE, BY_DEVICE), "out_specs": out_specs}
         program = trace_on(self.devices, play, like, beginner.lowered.out_info[0], **specs)
-        program.compile_in(background)
-        return lambda actor, counters: program.compiled(actor, beginner.compiled(counters)[0])
+        begin_chunk, play_chunk = beginner.compiled, program.compiled
+        return lambda actor, counters: play_chunk(actor, begin_chunk(counters)[0])
 
     def _play(self, program: Any, chunk: int, actor: Any, which: Episodes) -> Iterator[Outcomes]:
         actor = jax.device_put(actor, replicated(self.devices))

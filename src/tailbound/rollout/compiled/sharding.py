@@ -1,7 +1,8 @@
 """Data parallelism: one batch split by episode over the devices, and their random streams."""
 
+import ctypes
+import platform
 from collections.abc import Callable, Sequence
-from concurrent.futures import Executor, Future
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -30,15 +31,14 @@ class Program:
 
     lowered: jax.stages.Lowered
     options: Any
-    _coming: Future[Any] | None = None
-
-    def compile_in(self, background: Executor | None) -> None:
-        if background and not self._coming:
-            self._coming = background.submit(self.lowered.compile, self.options)
 
     @cached_property
     def compiled(self) -> Callable[..., Any]:
-        return self._coming.result() if self._coming else self.lowered.compile(self.options)
+        compiled = self.lowered.compile(self.options)
+        # glibc would keep the hundreds of megabytes that the compiler's threads have freed.
+        if platform.libc_ver()[0] == "glibc":
+            ctypes.CDLL(None).malloc_trim(0)
+        return compiled
 
 
 def trace_on(

@@ -3,7 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Executor, Future
+from concurrent.futures import Future
 from typing import Any
 
 import numpy as np
@@ -126,7 +126,7 @@ class ProcessCollector(HostCollector):
             executor.submit(film, config, sampling, actor, seed)
         ) or []
 
-    def player(self, like: Actor, episodes: int, background: Executor | None = None) -> Player:
+    def player(self, like: Actor, episodes: int) -> Player:
         return self._play
 
     def _play(self, actor: Actor, which: Episodes) -> Iterator[Outcomes]:
