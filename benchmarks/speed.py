@@ -119,13 +119,13 @@ def collectors():
     from distributed import LocalCluster
 
     spec, few = EXAMPLES / "chargers.toml", "check.episodes=2000"
-    for steps in (50_000, 500_000):
+    for steps in (50_000, 200_000):
         train(f"Python simulator, {steps:,} steps", spec, f"train.steps={steps}", few)
     changes = {"train.steps": 50_000, "check.episodes": 2000}
     timed("Python simulator, 50,000 steps", lambda: scratch_run(spec, overrides=changes))
     with LocalCluster(threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster:
         flags = "--scheduler", cluster.scheduler_address
-        train("The same on Dask, 500,000 steps", spec, "train.steps=5e5", few, flags=flags)
+        train("The same on Dask, 200,000 steps", spec, "train.steps=2e5", few, flags=flags)
 
 
 def scaling():
