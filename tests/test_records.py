@@ -139,3 +139,15 @@ def test_days_learned_by_heart_are_not_those_checked(tmp_path, name):
     unknown = tailbound.check(tmp_path / "run", env=env)
     assert unknown.check.scenarios.seen_in_training == 32
     assert unknown.limits[0].upper is None
+
+
+@pytest.mark.parametrize("low, high", [(-0.05, 0.05), (229, 231)])
+def test_starts_that_only_rounding_makes_equal_are_no_record(low, high):
+    def starts(values):
+        return [[{(SEEN, "agent_0"): np.float32([value])}] for value in values]
+
+    rng = np.random.default_rng(0)
+    drawn = rng.uniform(low, high, 20_000).astype(np.float32)
+    assert len(np.unique(drawn)) < len(drawn) - 2
+    assert find_scenarios(starts(drawn)) is None
+    assert find_scenarios(starts(rng.choice(drawn[:365], 20_000))).size == pytest.approx(365, 0.02)

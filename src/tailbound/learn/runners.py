@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -27,8 +27,9 @@ from tailbound.workers.devices import claim_devices
 Advanced = tuple[LearnerState, StepInfo]
 
 _CALL_AGENT_STEPS = 1_000_000  # between two chances to save or stop
-_DRIFT = 2.0  # the factor by which episodes may grow or shrink before the batch is sized anew
-_NUDGE = 1.2  # and before only the margin is, which costs no compilation
+_NUDGE = 1.2  # the factor by which episodes may grow or shrink before the margin is sized anew
+_DRIFT = 2  # and by which the updates for each episode may be off, since a change compiles again
+_CHEAP_PADDING = 1_000  # steps, up to which a horizon grows twice as fast
 
 
 @dataclass
@@ -114,16 +115,16 @@ class HostRunner(Runner):
         super().require_feasible(1 + self.learner.plan.devices)
 
     def advance(self, state: LearnerState, pace: Array, steps: int, during: str) -> Advanced:
-        env_spec, length = self.learner.env_spec, round(float(state.length))
-        drifted = length and not 1 / _DRIFT < length / env_spec.length < _DRIFT
-        if drifted and not self.learner.algorithm.fixed_batch:
-            self._adopt(self.learner.resized(env_spec.horizon, length), during)
+        self._follow(round(float(state.length)), during)
         plan, actor = self.learner.plan, PolicyActor(jax.device_get(state.params))
         parts = self.collector.collect(
             actor, plan.settings.seed, int(state.batches), plan.batch, plan.repeats, during
         )
+        env_spec = self.learner.env_spec
         if (longest := max(len(part.outcomes.acting) for part in parts)) > env_spec.horizon:
-            self._adopt(self.learner.resized(_horizon_for(longest, env_spec), plan.length), during)
+            self._adopt(
+                self.learner.resized(_horizon_for(longest, env_spec), env_spec.length), during
+            )
             state = jax.tree.map(_grown, state, self.learner.init())
         played = concatenate(parts, self.learner.env_spec.horizon)
         given = *self._with_room(state, played, during), self.learner.hyper, pace
@@ -132,6 +133,18 @@ class HostRunner(Runner):
             step = partial(_step_on_share, self.learner)
             self.program = trace_on(claim_devices(plan.devices), step, *given).compiled
         return self.program(*given)
+
+    def _follow(self, length: int, during: str) -> None:
+        """The usual length of an episode, which changes as the policy learns."""
+        learner, old = self.learner, self.learner.plan
+        if not length or 1 / _NUDGE < length / old.length < _NUDGE:
+            return
+        self.learner = replace(learner, plan=old._replace(length=length))
+        if not (old.segments or learner.algorithm.fixed_batch):
+            resized = learner.resized(learner.env_spec.horizon, length)
+            drift = resized.plan.epochs * old.batch / (resized.plan.batch * old.epochs)
+            if not 1 / _DRIFT <= drift <= _DRIFT:
+                self._adopt(resized, during)
 
     def _with_room(
         self, state: LearnerState, played: Trajectories, during: str
@@ -177,8 +190,7 @@ class SegmentRunner(HostRunner):
         batch, params, penalties, length = jax.device_get(
             (state.batches, state.params, state.penalties, state.length)
         )
-        if length and not 1 / _NUDGE < length / plan.length < _NUDGE:
-            self.learner = self.learner.resized(self.learner.env_spec.horizon, round(float(length)))
+        self._follow(round(float(length)), during)
         play = partial(
             self.collector.segments,
             PolicyActor(params),
@@ -215,7 +227,9 @@ def _step_on_share(
 
 def _horizon_for(longest: int, env_spec: EnvSpec) -> int:
     """With room to spare, since each new horizon costs a compilation."""
-    return min(2 * longest, max(longest, env_spec.longest or 2 * longest))
+    roomy = max(2 * longest, min(4 * longest, _CHEAP_PADDING))
+    most = max(longest, env_spec.longest or 2 * roomy)
+    return most if most < 2 * roomy else roomy
 
 
 def _grown(old: Array, fresh: Array) -> Array:

@@ -74,7 +74,7 @@ def save(folder: Path, spec: Spec, learner: Learner, state: TrainingState) -> No
         "format": FORMAT,
         "spec": spec.to_toml(folder),
         "horizon": learner.env_spec.horizon,
-        "length": learner.plan.length,
+        "length": (learner.plan if learner.plan.segments else learner.env_spec).length,
         "slots": [team.slots for team in learner.env_spec.teams],
         "segmented": bool(learner.plan.segments),
         "usual": learner.plan.usual,

@@ -20,6 +20,7 @@ _COMMONEST = 0.8  # the most that one scenario may take of all probes
 _MOST_TRIED = 50  # repeated probes
 _GAP = np.pi  # stands in for NaN, which equals nothing
 _MOST_COLUMNS = 16  # in a key
+_BY_CHANCE = 0.1  # of the values that rounding leaves in a standard deviation; a record has fewer
 
 
 class ScenarioKey(NamedTuple):
@@ -132,9 +133,17 @@ def _is_recorded(series: np.ndarray) -> bool:
         return False
     first, most = levels[0], max(map(len, levels))
     if np.ptp(first) / np.diff(first).min() >= 2 * len(first) and (first % 1).any():
-        return True
+        return len(levels) > 1 or not _alike_by_rounding(series, first)
     # Rounded readings lie on a grid too, but no one step tells their series apart.
     return len(levels) > 4 and most > 3 and _groups(series).max() >= max(most, FEWEST_TO_SPLIT)
+
+
+def _alike_by_rounding(series: np.ndarray, levels: np.ndarray) -> bool:
+    """Among thousands of random numbers in single precision, a few are equal by chance."""
+    if ((single := levels.astype(np.float32)) != levels).any():
+        return False
+    size = ScenarioSet.counted(ScenarioKey(), _groups(series).tolist()).size
+    return bool(size > _BY_CHANCE * levels.std() / np.spacing(np.abs(single)).mean())
 
 
 def _shortest_key(values: np.ndarray, chosen: list[int]) -> tuple[list[int], int]:
