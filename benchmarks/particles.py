@@ -1,11 +1,12 @@
 """Verdicts and scores on `particles` with defaults only, and the same in other units.
 
-python benchmarks/particles.py [--seeds 10] [--rows chance cvar] [--units]
+python benchmarks/particles.py [--seeds 10] [--rows chance cvar] [--units] [--seeing-all]
 """
 
 import argparse
 import statistics
 
+import jax.numpy as jnp
 import numpy as np
 from common import scratch_run
 
@@ -56,6 +57,14 @@ class OtherUnits(Particles):
         return step._replace(rewards=self.money * step.rewards, signals=signals)
 
 
+class SeeingAll(Particles):
+    """Each agent also sees the other, which shows what acting apart costs."""
+
+    def observe(self, state):
+        (own,) = super().observe(state)
+        return [jnp.concatenate([own, own[::-1]], 1)]
+
+
 def replay(policy, episodes, rng, start="safe"):
     """The task again in NumPy, sharing no code with the package: rewards and position sums."""
     position = rng.uniform(-1, 1, (3 * episodes + 100, 2, 2))
@@ -65,6 +74,8 @@ def replay(policy, episodes, rng, start="safe"):
     rewards, sums, episode = [], [], policy.start(rng)
     for _ in range(25):
         seen = np.concatenate([velocity, 0.5 - position], 2)
+        if policy.teams[0].inputs > 4:
+            seen = np.concatenate([seen, seen[:, ::-1]], 2)
         actions = episode.act({f"agent_{i}": seen[:, i] for i in range(2)})
         push = np.stack([moves[a] if a.ndim == 1 else a for a in actions.values()], 1)
         velocity = 0.75 * velocity + 0.5 * push
@@ -92,13 +103,15 @@ def main():
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
     parser.add_argument("--units", action="store_true", help="repeat each row in other units")
+    parser.add_argument("--seeing-all", action="store_true", help="each agent sees the other")
     parser.add_argument("--set", type=parse_override, action="append", default=[])
     options = parser.parse_args()
     print("| Row | Verdicts | Median score | Worst score | Estimates of the first limit |")
     for name in options.rows:
         limits, overrides = ROWS[name]
         overrides = overrides | dict(options.set)
-        runs = [run(limits, overrides, seed) for seed in range(options.seeds)]
+        env = SeeingAll() if options.seeing_all else None
+        runs = [run(limits, overrides, seed, env) for seed in range(options.seeds)]
         show(name, runs)
         for label, units in UNITS.items() if options.units else ():
             env = OtherUnits(**units)
