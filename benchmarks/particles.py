@@ -1,6 +1,6 @@
 """Verdicts and scores on `particles` with defaults only, and the same in other units.
 
-python benchmarks/particles.py [--seeds 10] [--rows chance cvar] [--units] [--seeing-all]
+python benchmarks/particles.py [--seeds 10] [--rows chance cvar] [--units] [--variant NAME]
 """
 
 import argparse
@@ -65,7 +65,28 @@ class SeeingAll(Particles):
         return [jnp.concatenate([own, own[::-1]], 1)]
 
 
-def replay(policy, episodes, rng, start="safe"):
+class Fractions(Particles):
+    """Any mixture of the five discrete pushes, which shows what whole pushes cost."""
+
+    def __init__(self):
+        super().__init__("continuous")
+
+    def step(self, state, actions, key):
+        return super().step(state, [mixture(actions[0])], key)
+
+
+def mixture(force):
+    return force / abs(force).sum(-1, keepdims=True).clip(1)
+
+
+class Both(SeeingAll, Fractions):
+    """As near as two agents come to one central controller."""
+
+
+VARIANTS = {"seeing-all": SeeingAll, "fractions": Fractions, "both": Both}
+
+
+def replay(policy, episodes, rng, start="safe", env=None):
     """The task again in NumPy, sharing no code with the package: rewards and position sums."""
     position = rng.uniform(-1, 1, (3 * episodes + 100, 2, 2))
     position = position[(position.sum((1, 2)) <= 0) | (start == "anywhere")][:episodes]
@@ -74,10 +95,11 @@ def replay(policy, episodes, rng, start="safe"):
     rewards, sums, episode = [], [], policy.start(rng)
     for _ in range(25):
         seen = np.concatenate([velocity, 0.5 - position], 2)
-        if policy.teams[0].inputs > 4:
+        if isinstance(env, SeeingAll):
             seen = np.concatenate([seen, seen[:, ::-1]], 2)
         actions = episode.act({f"agent_{i}": seen[:, i] for i in range(2)})
         push = np.stack([moves[a] if a.ndim == 1 else a for a in actions.values()], 1)
+        push = mixture(push) if isinstance(env, Fractions) else push
         velocity = 0.75 * velocity + 0.5 * push
         position = np.clip(position + 0.1 * velocity, -1, 1)
         rewards.append(-np.linalg.norm(position - 0.5, axis=2) * [1, 2])
@@ -85,17 +107,17 @@ def replay(policy, episodes, rng, start="safe"):
     return np.stack(rewards, 1), np.stack(sums, 1)
 
 
-def score(policy, start):
+def score(policy, start, env=None):
     """On 40,000 episodes, which leaves a standard error of about 0.003."""
     rng, weights = np.random.default_rng(2027), tailbound.occupation_measure(25, 0.99)[0]
-    chunks = [replay(policy, 1000, rng, start)[0].sum(2) @ weights for _ in range(40)]
+    chunks = [replay(policy, 1000, rng, start, env)[0].sum(2) @ weights for _ in range(40)]
     return float(np.mean(chunks))
 
 
 def run(limits, overrides, seed, env=None):
     spec = {"env": {"name": "particles"}, "limits": limits}
     report, policy = scratch_run(spec, seed=seed, overrides=overrides, env=env)
-    return report, score(policy, overrides.get("env.options.start", "safe"))
+    return report, score(policy, overrides.get("env.options.start", "safe"), env)
 
 
 def main():
@@ -103,14 +125,14 @@ def main():
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
     parser.add_argument("--units", action="store_true", help="repeat each row in other units")
-    parser.add_argument("--seeing-all", action="store_true", help="each agent sees the other")
+    parser.add_argument("--variant", choices=VARIANTS)
     parser.add_argument("--set", type=parse_override, action="append", default=[])
     options = parser.parse_args()
     print("| Row | Verdicts | Median score | Worst score | Estimates of the first limit |")
     for name in options.rows:
         limits, overrides = ROWS[name]
         overrides = overrides | dict(options.set)
-        env = SeeingAll() if options.seeing_all else None
+        env = options.variant and VARIANTS[options.variant]()
         runs = [run(limits, overrides, seed, env) for seed in range(options.seeds)]
         show(name, runs)
         for label, units in UNITS.items() if options.units else ():
