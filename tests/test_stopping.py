@@ -58,6 +58,7 @@ def rising_until(end):
         (lambda steps: 7.0, USUAL, "usual"),  # It has found nothing yet.
         (lambda steps: 7.0 + (steps > 1e6), USUAL // 2, "early"),
         (lambda steps: min(steps, 2e5) + 1e5 * np.sin(steps), USUAL, "usual"),  # too noisy to tell
+        (lambda steps: min(steps, 2e5) / (1 + (5e5 < steps < 5.5e5)), USUAL // 8, "early"),  # a dip
         (rising_until(4e6), 2 * USUAL, "late"),
         (rising_until(1e9), 4 * USUAL, "improving"),
     ],

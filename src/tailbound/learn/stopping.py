@@ -18,11 +18,13 @@ from tailbound.risk.constraints import by_row
 
 _HALVINGS = 3  # of the usual budget, at the most
 _FEWEST_BATCHES = 200  # in a shortened run, so that its multipliers can settle
+_FEWEST_AT_A_CEILING = 50  # where there are no multipliers
 _FEWEST_WINDOWS = 8  # that a trend is fitted to
 _LAG = 0.25  # of a risk behind its target, as a share of its deviation or of the limit's room
 _SURE = 2  # standard errors
 # What one doubling gains, as a share of `Trend.scale`. Falling noise alone gains some of it.
 _LITTLE, _MUCH = 0.06, 0.1
+_NOTHING = 0.002
 
 
 def most_windows(plan: Plan) -> float:
@@ -52,6 +54,7 @@ class Trend(NamedTuple):
     error: float
     scale: float  # all that training has changed, or the return's size if that is less
     within: bool  # whether the risks lie near their targets or under
+    headroom: float = np.inf  # from the usual value when this doubling began, up to the best ever
 
     @classmethod
     def of(cls, learner: Learner, windows: Sequence[Window]) -> Trend:
@@ -61,7 +64,8 @@ class Trend(NamedTuple):
         now, rows = merge(recent[len(recent) // 2 :]), by_row(learner.constraints)
         length, total = now.info["episode length"], now.returns.sum()
         prices = now.multipliers * [length if row.limit.per_step else 1 for row in rows]
-        first, *values = (w.returns.sum() - prices @ w.risks for w in (windows[0], *recent))
+        whole = [w.returns.sum() - prices @ w.risks for w in windows]
+        first, values = whole[0], whole[-len(recent) :]
         (gain, level), covariance = np.polyfit(
             np.log2([own.steps / now.steps for own in recent]), values, 1, cov=True
         )
@@ -71,12 +75,18 @@ class Trend(NamedTuple):
             _SURE * covariance[0, 0] ** 0.5,
             min(max(level - first, abs(total - windows[0].returns.sum())), abs(total)),
             bool(np.all(now.risks <= now.targets + _LAG * np.minimum(now.stds, room))),
+            max(whole) - np.median(values[: len(values) // 2]),
         )
 
     @property
     def settled(self) -> bool:
         """A run that has learned nothing yet, or is too noisy to tell, is not."""
         return self.within and abs(self.gain) + self.error < _LITTLE * self.scale
+
+    @property
+    def at_a_ceiling(self) -> bool:
+        """As where a pole no longer falls. A rare dip would hide that from a fitted trend."""
+        return self.within and self.headroom < _NOTHING * self.scale
 
     @property
     def improving(self) -> bool:
@@ -91,7 +101,8 @@ def budget_after(learner: Learner, windows: Sequence[Window]) -> Budget:
     # The falling noise of continuous actions keeps moving the risks, which takes longer to follow.
     continuous = any(own.actions.options < own.actions.outputs for own in learner.env_spec.teams)
     fewest = _FEWEST_BATCHES * (1 + continuous) * plan.batch_steps
-    rungs = [usual >> n for n in range(_HALVINGS, 0, -1) if usual >> n >= fewest]
+    least = fewest if learner.constraints else _FEWEST_AT_A_CEILING * plan.batch_steps
+    rungs = [usual >> n for n in range(_HALVINGS, 0, -1) if usual >> n >= least]
     rungs += [usual << n for n in range((most // usual).bit_length())]
     budget = Budget(usual, rungs[0], "usual")
     for rung in rungs:
@@ -102,7 +113,7 @@ def budget_after(learner: Learner, windows: Sequence[Window]) -> Budget:
         trend, steps = Trend.of(learner, windows[:count]), windows[count - 1].steps
         turn = steps, budget.pace(steps, plan.training_part(budget.steps))[0]
         if rung < usual:
-            if trend.settled:
+            if trend.at_a_ceiling or (trend.settled and rung >= fewest):
                 return Budget(rung, rung, "early", turn)
         elif not trend.improving:
             break
