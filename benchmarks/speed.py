@@ -85,7 +85,7 @@ def start():
     train("README example, cold", README, cache=cache)
     out, launched = fresh(), time.time()
     figures = command("train", README, "--out", out, cache=cache)
-    note = f"training starts after {(out / 'spec.toml').stat().st_mtime - launched:.1f} s"
+    note = f"training starts after {(out / 'versions.json').stat().st_mtime - launched:.1f} s"
     show("README example, again", *figures, f"{note}; {describe(tailbound.Report.load(out))}")
     timed("README example, again", lambda: scratch_run(README))
 
