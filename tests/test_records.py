@@ -141,7 +141,7 @@ def test_days_learned_by_heart_are_not_those_checked(tmp_path, name):
     assert unknown.limits[0].upper is None
 
 
-@pytest.mark.parametrize("low, high", [(-0.05, 0.05), (229, 231)])
+@pytest.mark.parametrize(("low", "high"), [(-0.05, 0.05), (229, 231)])
 def test_starts_that_only_rounding_makes_equal_are_no_record(low, high):
     def starts(values):
         return [[{(SEEN, "agent_0"): np.float32([value])}] for value in values]

@@ -89,7 +89,7 @@ class TeamSpec(NamedTuple):
         mask = read_mask(find(seen, self.mask), self.actions, batch) if self.mask else None
         return inputs, mask, batch
 
-    def read_each(self, observations: Sequence[Any]) -> Array:
+    def read_each(self, observations: Sequence[Any]) -> Any:
         """The plain inputs of many single observations, as `[sample, feature]`."""
         columns = []
         for part in self.observation:
