@@ -33,6 +33,7 @@ from tailbound.rollout.compiled.scan import Beginning, begin, rollout
 from tailbound.rollout.compiled.sharding import (
     AXIS,
     BY_DEVICE,
+    TRACING,
     WHOLE,
     Program,
     pmin,
@@ -171,10 +172,11 @@ class JaxCollector(TraceableCollector):
             played = self._rollout(host or actor, own, replayable=True)
             return keep(played), pmin(find_faults(played, self.signals))
 
-        beginner = self._beginner(chunk)
         out_specs = WHOLE if host or whole else (PartitionSpec(None, None, AXIS), WHOLE)
         specs = {"in_specs": (WHOLE, BY_DEVICE), "out_specs": out_specs}
-        program = trace_on(self.devices, play, like, beginner.lowered.out_info[0], **specs)
+        with TRACING:  # both at once, so that they compile while another thread traces
+            beginner = self._beginner(chunk)
+            program = trace_on(self.devices, play, like, beginner.lowered.out_info[0], **specs)
         begin_chunk, play_chunk = beginner.compiled, program.compiled
         return lambda actor, counters: play_chunk(actor, begin_chunk(counters)[0])
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import platform
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -19,6 +20,8 @@ AXIS = "episodes"
 WHOLE, BY_DEVICE = PartitionSpec(), PartitionSpec(AXIS)  # the latter along the first axis
 # LLVM's level 3 takes four times as long over a random generator, and its code is no faster.
 _CPU_OPTIONS: Any = {"xla_backend_optimization_level": 2}
+# A simulator may change itself while it is traced, as Brax's wrappers do.
+TRACING = threading.RLock()
 
 
 def replicated(devices: Sequence[Any]) -> NamedSharding:
@@ -54,7 +57,7 @@ def trace_on(
         function, mesh=mesh, in_specs=in_specs, out_specs=out_specs, check_vma=False
     )
     # A GPU would otherwise round its products, and judge a policy that NumPy does not ship.
-    with jax.default_matmul_precision("highest"):
+    with TRACING, jax.default_matmul_precision("highest"):
         lowered = jax.jit(sharded, in_shardings=sharding).lower(*example)
     return Program(lowered, _CPU_OPTIONS if devices[0].platform == "cpu" else None)
 

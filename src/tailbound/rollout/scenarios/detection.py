@@ -20,7 +20,7 @@ _COMMONEST = 0.8  # the most that one scenario may take of all probes
 _MOST_TRIED = 50  # repeated probes
 _GAP = np.pi  # stands in for NaN, which equals nothing
 _MOST_COLUMNS = 16  # in a key
-_BY_CHANCE = 0.1  # of the values that rounding leaves in a standard deviation; a record has fewer
+_BY_CHANCE = 0.5  # of the values that rounding leaves in a standard deviation; a record has fewer
 
 
 class ScenarioKey(NamedTuple):
