@@ -25,6 +25,7 @@ _SURE = 2  # standard errors
 # What one doubling gains, as a share of `Trend.scale`. Falling noise alone gains some of it.
 _LITTLE, _MUCH = 0.06, 0.1
 _NOTHING = 0.002
+_ROUNDING = 1e-6  # of a value, so that one that has never changed is at no ceiling
 
 
 def most_windows(plan: Plan) -> float:
@@ -75,7 +76,7 @@ class Trend(NamedTuple):
             _SURE * covariance[0, 0] ** 0.5,
             min(max(level - first, abs(total - windows[0].returns.sum())), abs(total)),
             bool(np.all(now.risks <= now.targets + _LAG * np.minimum(now.stds, room))),
-            max(whole) - np.median(values[: len(values) // 2]),
+            max(whole) - np.median(values[: len(values) // 2]) + _ROUNDING * abs(level),
         )
 
     @property
