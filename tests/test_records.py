@@ -141,11 +141,18 @@ def test_days_learned_by_heart_are_not_those_checked(tmp_path, name):
     assert unknown.limits[0].upper is None
 
 
+def starts(values):
+    return [[{(SEEN, "agent_0"): np.float32([value])}] for value in values]
+
+
+def test_ten_years_of_a_narrow_reading_are_still_a_record():
+    rng = np.random.default_rng(0)
+    hertz = rng.normal(50, 0.01, 3650)
+    assert find_scenarios(starts(rng.choice(hertz, 5_000))).divisible
+
+
 @pytest.mark.parametrize(("low", "high"), [(-0.05, 0.05), (229, 231)])
 def test_starts_that_only_rounding_makes_equal_are_no_record(low, high):
-    def starts(values):
-        return [[{(SEEN, "agent_0"): np.float32([value])}] for value in values]
-
     rng = np.random.default_rng(0)
     drawn = rng.uniform(low, high, 20_000).astype(np.float32)
     assert len(np.unique(drawn)) < len(drawn) - 2

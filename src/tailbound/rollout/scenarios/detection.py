@@ -21,6 +21,7 @@ _MOST_TRIED = 50  # repeated probes
 _GAP = np.pi  # stands in for NaN, which equals nothing
 _MOST_COLUMNS = 16  # in a key
 _BY_CHANCE = 0.5  # of the values that rounding leaves in a standard deviation; a record has fewer
+_TOO_MANY_TO_LEARN = 50_000  # scenarios; fewer are held out even if rounding may explain them
 
 
 class ScenarioKey(NamedTuple):
@@ -143,7 +144,8 @@ def _alike_by_rounding(series: np.ndarray, levels: np.ndarray) -> bool:
     if ((single := levels.astype(np.float32)) != levels).any():
         return False
     size = ScenarioSet.counted(ScenarioKey(), _groups(series).tolist()).size
-    return bool(size > _BY_CHANCE * levels.std() / np.spacing(np.abs(single)).mean())
+    by_chance = _BY_CHANCE * levels.std() / np.spacing(np.abs(single)).mean()
+    return bool(size > max(by_chance, _TOO_MANY_TO_LEARN))
 
 
 def _shortest_key(values: np.ndarray, chosen: list[int]) -> tuple[list[int], int]:
